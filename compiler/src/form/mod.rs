@@ -1,0 +1,9 @@
+//! The forms that pass between the stages of the back end, in order.
+
+mod kernels;
+mod nest;
+mod stages;
+
+pub use self::kernels::{Arg, Buffer, BufferId, Home, Kernel, Kernels, Routine, Work};
+pub use self::nest::{Access, Expr, ExprId, ExprKind, Indirect, Mode, Nest, Product, Store};
+pub use self::stages::{Call, Callee, NestId, Operand, Run, Stage, Stages, Task};

@@ -1,0 +1,108 @@
+//! The loop IR: what one sequential function computes, with no vector width, loop order or tiling.
+
+use graphc_ir::graph::{Binary, Compare, Reduction, Unary};
+use graphc_ir::types::Axes;
+use graphc_ir::{DType, Scalar};
+
+graphc_ir::entity!(
+    /// An entry of [`Nest::body`]. Operands have smaller numbers.
+    ExprId, "e"
+);
+
+/// Evaluates `body` once at every point of a box, and stores some of the results.
+///
+/// The function takes `args` machine words, each an address or an integer, and then the address of
+/// its scratch memory. Equal nests share their code.
+///
+/// A store may be given the very memory of a load that has the same strides, so at each point
+/// every load comes before any store, and no point is visited twice.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Nest {
+    /// Each at least 2, outermost in memory first as far as the accesses agree. A scalar has none.
+    pub extents: Axes<usize>,
+    pub product: Option<Product>,
+    pub body: Vec<Expr>,
+    pub stores: Vec<Store>,
+    pub args: usize,
+}
+
+/// At point `p` it stands for `args[arg] + p · strides`, in elements. An address is aligned to its
+/// element type and no further, though it is usually a multiple of 64.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Access {
+    pub arg: usize,
+    pub strides: Axes<isize>,
+}
+
+/// At each point, the sum over a second box of `left * right`. With sliding windows in the
+/// strides this is a convolution. Neither operand overlaps a store.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Product {
+    pub dtype: DType,
+    /// The extents that are summed over, each at least 2.
+    pub depth: Axes<usize>,
+    /// Strides for the nest's extents, and then for `depth`.
+    pub left: Access,
+    pub right: Access,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Expr {
+    pub dtype: DType,
+    pub kind: ExprKind,
+}
+
+/// Arithmetic means what it does in [`graphc_ir::graph::Op`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum ExprKind {
+    Const(Scalar),
+    Load(Access),
+    /// A load from a place that depends on data.
+    Gather(Access, Indirect),
+    /// The access itself as a number: its argument is an integer. Below 2^31 unless it is `i64`.
+    Position(Access),
+    /// The value of [`Nest::product`].
+    Product,
+    /// `key` is the same `i64` at every point, and `counter` is a position modulo 2^32.
+    Random {
+        key: ExprId,
+        stream: u32,
+        counter: Access,
+    },
+    Unary(Unary, ExprId),
+    Binary(Binary, ExprId, ExprId),
+    Compare(Compare, ExprId, ExprId),
+    Select(ExprId, ExprId, ExprId),
+    Cast(ExprId),
+    MulAdd(ExprId, ExprId, ExprId),
+}
+
+/// Moves an access by `stride * clamp(index, 0, extent - 1)` elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Indirect {
+    pub index: ExprId,
+    pub stride: isize,
+    pub extent: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Store {
+    pub value: ExprId,
+    pub access: Access,
+    pub mode: Mode,
+}
+
+/// All the `Reduce` stores of a nest reduce the same axes. A nest with a product has only `Write`
+/// stores, and one with a `CumSum` or a `ScatterAdd` has no other store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Mode {
+    /// Every point has a place of its own.
+    Write,
+    /// Combines along the axes whose stride is 0, of which there may be none. With `resume`, what
+    /// the memory already holds takes part too.
+    Reduce { kind: Reduction, resume: bool },
+    /// Writes the running sum along an axis.
+    CumSum { axis: usize },
+    /// Adds to what the memory holds. Points that may meet do so in a fixed order.
+    ScatterAdd(Indirect),
+}

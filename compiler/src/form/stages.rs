@@ -1,0 +1,75 @@
+//! A step as the threads will run it: what `stage` makes, and `place` and `emit` finish.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Buffer, BufferId, Kernel, Nest, Routine};
+
+graphc_ir::entity!(
+    /// An entry of [`Stages::nests`].
+    NestId, "n"
+);
+
+#[derive(Clone, Debug, Default)]
+pub struct Stages {
+    /// The kernels' buffers under the same numbers, and then scratch buffers. A buffer that only
+    /// lives inside a chain is in no operand, and needs no place.
+    pub buffers: Vec<Buffer>,
+    /// The scheduled kernels, in the order of the stages.
+    pub kernels: Vec<Kernel>,
+    /// The functions to compile, all different.
+    pub nests: Vec<Arc<Nest>>,
+    pub stages: Vec<Stage>,
+    pub outputs: Vec<BufferId>,
+}
+
+/// Tasks that may run at the same time. A stage starts when the one before it has ended.
+#[derive(Clone, Debug)]
+pub struct Stage {
+    /// The kernels that it computes: one, or a chain that runs block by block. A stage that
+    /// combines the partial sums of the stage before it has none.
+    pub kernels: Range<usize>,
+    pub tasks: Vec<Task>,
+    pub reads: Vec<BufferId>,
+    pub writes: Vec<BufferId>,
+    /// Buffers whose contents mean nothing before or after the stage.
+    pub scratch: Vec<BufferId>,
+    /// `(written, read)`: the two may have the same address if this is the last reader.
+    pub in_place: Vec<(BufferId, BufferId)>,
+}
+
+/// What one thread does in a stage, in order.
+#[derive(Clone, Debug, Default)]
+pub struct Task {
+    pub runs: Vec<Run>,
+}
+
+/// Makes the calls in order, `repeat` times over.
+#[derive(Clone, Debug)]
+pub struct Run {
+    pub repeat: usize,
+    pub calls: Vec<Call>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub callee: Callee,
+    /// One for each argument; for a nest, one more for its scratch memory.
+    pub operands: Vec<Operand>,
+    /// The entry of [`Stages::kernels`] that this is a part of.
+    pub kernel: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Callee {
+    Nest(NestId),
+    Routine(Routine),
+}
+
+/// In repetition `i` of its run: the buffer's address, or 0, plus `offset + i * stride` bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Operand {
+    pub buffer: Option<BufferId>,
+    pub offset: i64,
+    pub stride: i64,
+}

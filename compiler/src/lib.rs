@@ -1,0 +1,15 @@
+//! The passes from a program to machine code.
+//!
+//! This crate is internal to `graphc`: its interface may change in any release.
+
+pub mod check;
+pub mod emit;
+pub mod form;
+pub mod interpret;
+pub mod lower;
+pub mod memory;
+pub mod nest;
+pub mod target;
+pub mod vector;
+
+pub use target::{Isa, Target};
