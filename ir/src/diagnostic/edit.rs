@@ -16,8 +16,6 @@ pub enum Change {
     InsertAbove(String),
     /// Adds a statement below the one that holds the span.
     InsertBelow(String),
-    /// Removes the statement that holds the span.
-    Remove,
     /// Moves the statement that holds the span above this line.
     MoveAbove(u32),
     /// Moves the statement that holds the span below this line.

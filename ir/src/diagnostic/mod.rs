@@ -2,10 +2,14 @@
 
 mod code;
 mod edit;
+mod excerpt;
+mod render;
+mod sources;
 mod suggest;
 
 pub use self::code::Code;
 pub use self::edit::{Change, Edit};
+pub use self::sources::Sources;
 pub use self::suggest::closest;
 use crate::span::Span;
 

@@ -1,0 +1,109 @@
+//! Carries out suggested edits on `.gir` text.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::parser::parse_line;
+use super::place::bytes_of;
+use super::syntax::{Argument, Line, TermKind};
+use crate::diagnostic::{Change, Edit};
+
+/// New text for some bytes of a line. The range may take in the line feed.
+pub type Splice = (Range<usize>, String);
+
+/// `source` with the edits made, or `None` if they were not meant for it.
+pub fn apply(source: &str, edits: &[Edit]) -> Option<String> {
+    let lines: Vec<&str> = source.lines().collect();
+    let splices = splices(edits, |number| lines.get((number as usize).checked_sub(1)?).copied())?;
+    let mut output = String::with_capacity(source.len());
+    for (number, line) in (1..).zip(&lines) {
+        let mut line = format!("{line}\n");
+        for (range, text) in splices.get(&number).into_iter().flatten().rev() {
+            line.replace_range(range.clone(), text);
+        }
+        output.push_str(&line);
+    }
+    Some(output)
+}
+
+/// For each line that the edits change, its splices from left to right, none overlapping.
+pub fn splices<'a>(
+    edits: &[Edit],
+    line_at: impl Fn(u32) -> Option<&'a str>,
+) -> Option<BTreeMap<u32, Vec<Splice>>> {
+    let mut lines: BTreeMap<u32, Vec<Splice>> = BTreeMap::new();
+    for Edit { span, change } in edits {
+        // Only the start of a span in traced Rust is known.
+        let text = line_at(span.line).filter(|_| span.length > 0)?;
+        let range = bytes_of(span, text);
+        let above = |number, new: &str| Some((number, (0..0, format!("{}\n", new.trim()))));
+        let below = |number, new: &str| {
+            let end = line_at(number)?.len();
+            Some((number, (end..end, format!("\n{}", new.trim()))))
+        };
+        let removal = (span.line, (0..text.len() + 1, String::new()));
+        let made = match change {
+            Change::Replace(new) => vec![(span.line, (range, new.clone()))],
+            Change::InsertAbove(new) => vec![above(span.line, new)?],
+            Change::InsertBelow(new) => vec![below(span.line, new)?],
+            Change::MoveAbove(number) => vec![removal, above(*number, text)?],
+            Change::MoveBelow(number) => vec![removal, below(*number, text)?],
+            Change::Keyword(..) | Change::WrapLastArgument(_) | Change::Unwrap => {
+                let made = change_call(&parse_line(text).ok()?, range, change)?;
+                made.into_iter().map(|splice| (span.line, splice)).collect()
+            }
+        };
+        for (number, splice) in made {
+            lines.entry(number).or_default().push(splice);
+        }
+    }
+    for splices in lines.values_mut() {
+        splices.sort_by_key(|(range, _)| (range.start, range.end));
+        splices.dedup();
+    }
+    let disjoint = |splices: &Vec<Splice>| splices.is_sorted_by(|a, b| a.0.end <= b.0.start);
+    lines.values().all(disjoint).then_some(lines)
+}
+
+fn change_call(line: &Line<'_>, call: Range<usize>, change: &Change) -> Option<Vec<Splice>> {
+    let arguments = line.terms.iter().find_map(|term| match &term.kind {
+        TermKind::Call(_, arguments) if term.range == call => {
+            Some(&line.arguments[arguments.clone()])
+        }
+        _ => None,
+    })?;
+    let (first, last) = (arguments.first()?, arguments.last()?);
+    let value = |argument: &Argument<'_>| &line.terms[argument.value];
+    Some(match change {
+        Change::Keyword(keyword, new) => {
+            let is_it =
+                |old: &Argument<'_>| old.keyword.as_ref().is_some_and(|k| k.text == *keyword);
+            match (arguments.iter().position(is_it), new) {
+                (Some(at), Some(new)) => vec![(value(&arguments[at]).range.clone(), new.clone())],
+                (None, Some(new)) => {
+                    vec![(last.range.end..last.range.end, format!(", {keyword}={new}"))]
+                }
+                (at, None) => {
+                    let before = &arguments[at?.checked_sub(1)?];
+                    vec![(before.range.end..arguments[at?].range.end, String::new())]
+                }
+            }
+        }
+        Change::WrapLastArgument(name) => {
+            let Range { start, end } = value(last).range;
+            vec![(start..start, format!("{name}(")), (end..end, ")".into())]
+        }
+        _ => {
+            // An operator's result keeps the parentheses, for what stands beside it.
+            let inside = value(first);
+            let is_operator =
+                matches!(inside.kind, TermKind::Call("add" | "sub" | "mul" | "div" | "matmul", _));
+            let is_whole = line.terms.last()?.range == call;
+            let [open, close] = if is_operator && !is_whole { ["(", ")"] } else { ["", ""] };
+            vec![
+                (call.start..inside.range.start, open.into()),
+                (inside.range.end..call.end, close.into()),
+            ]
+        }
+    })
+}
