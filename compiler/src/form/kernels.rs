@@ -69,6 +69,10 @@ pub enum Routine {
     Argsort { dtype: DType, rows: usize, length: usize, descending: bool },
     /// `[values, means]`, which may have the same address.
     AllReduce { dtype: DType, count: usize },
+    /// `[destination]`: sets every byte to 0xFF, which is NaN in both float types.
+    Poison { bytes: usize },
+    /// `[guard]`: fails the step unless every byte is still poison. It lies beside `buffer`.
+    Guard { bytes: usize, buffer: BufferId },
 }
 
 /// Offsets are in bytes. An argument is used by one access, so it is read or written, not both.

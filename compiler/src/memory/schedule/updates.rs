@@ -1,0 +1,101 @@
+//! Decides which new values are written straight into their variables.
+
+use graphc_ir::graph::SlotId;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::dependencies::{Dependencies, Node};
+use super::{Problem, positions};
+use crate::form::{Arg, Buffer, BufferId, Home, Kernel, Kernels, Routine, Work};
+use crate::memory::may_overwrite;
+use crate::memory::uses::Uses;
+
+/// An update may always wait this many kernels for the last reader of the old value.
+const SHORT_WAIT: usize = 16;
+
+/// For each update, whether it can be written straight into its variable. All of them can at once.
+pub fn possible_in_place(kernels: &Kernels) -> Vec<bool> {
+    let uses = Uses::of(kernels);
+    let is_safe = |&(slot, new): &(SlotId, BufferId)| {
+        let Uses { writers, amenders, .. } = &uses[new.index()];
+        let mut all = writers.iter().chain(amenders);
+        !writers.is_empty()
+            && all.all(|&index| {
+                let kernel = &kernels.kernels[index];
+                let mut old = kernel.reads().filter(|&read| holds(kernels, read, slot));
+                old.all(|old| *writers == [index] && may_overwrite(kernel, new, old))
+            })
+    };
+    let safe: Vec<bool> = kernels.updates.iter().map(is_safe).collect();
+    let (_, cyclic) = Dependencies::new(&resolve(kernels.clone(), &safe)).written_order();
+    let cyclic: FxHashSet<_> = cyclic.into_iter().collect();
+    let updates = kernels.updates.iter().zip(safe);
+    updates.map(|((slot, _), safe)| safe && !cyclic.contains(slot)).collect()
+}
+
+/// Clears `direct` where the writer, if it were free to, would run long before the variable is
+/// released, and would free more than the new value takes. Says whether there was any such update.
+pub fn give_up_long_waits(kernels: &Kernels, direct: &mut [bool]) -> bool {
+    let uses = Uses::of(kernels);
+    let arena_bytes = |id: BufferId| {
+        let buffer = &kernels.buffers[id.index()];
+        if buffer.home == Home::Arena { buffer.bytes } else { 0 }
+    };
+    let mut holders = FxHashMap::default();
+    for (update, &(slot, new)) in kernels.updates.iter().enumerate() {
+        if let (true, &[writer]) = (direct[update], &uses[new.index()].writers[..]) {
+            let held: usize = kernels.kernels[writer].reads().map(arena_bytes).sum();
+            if held > 2 * arena_bytes(new) {
+                holders.insert(slot, (update, writer));
+            }
+        }
+    }
+    if holders.is_empty() {
+        return false;
+    }
+
+    let mut free = direct.to_vec();
+    holders.values().for_each(|&(update, _)| free[update] = false);
+    let problem = Problem::new(&resolve(kernels.clone(), &free));
+    let order = problem.improved(problem.dependencies.written_order().0).nodes;
+    let positions = positions(&order);
+    let mut changed = false;
+    for &node in &order {
+        if let Node::Released(slot) = problem.dependencies.node(node)
+            && let Some(&(update, writer)) = holders.get(&slot)
+        {
+            let awaited = problem.dependencies.neighbors(node, petgraph::Direction::Incoming);
+            let last = awaited.map(|before| positions[before]).max().unwrap_or(0);
+            if last > positions[writer] + SHORT_WAIT {
+                direct[update] = false;
+                changed = true;
+            }
+        }
+    }
+    changed
+}
+
+/// Moves each direct update into its variable, and copies the others there at the end.
+pub fn resolve(mut kernels: Kernels, direct: &[bool]) -> Kernels {
+    for ((slot, new), &direct) in std::mem::take(&mut kernels.updates).into_iter().zip(direct) {
+        let Buffer { bytes, value, .. } = kernels.buffers[new.index()];
+        if direct {
+            kernels.buffers[new.index()].home = Home::Slot(slot);
+        } else if bytes > 0 {
+            let variable = BufferId::new(kernels.buffers.len());
+            kernels.buffers.push(Buffer { bytes, home: Home::Slot(slot), value });
+            kernels.kernels.push(Kernel {
+                work: Work::Routine(Routine::Copy { bytes }),
+                args: vec![
+                    Arg::Read { buffer: new, offset: 0 },
+                    Arg::Write { buffer: variable, offset: 0 },
+                ],
+                value,
+            });
+        }
+    }
+    kernels
+}
+
+fn holds(kernels: &Kernels, buffer: BufferId, slot: SlotId) -> bool {
+    kernels.buffers[buffer.index()].home == Home::Slot(slot)
+}

@@ -1,0 +1,209 @@
+//! The bytes that each call of a stage reads and writes, worked out from its function.
+
+use std::sync::Arc;
+
+use graphc_ir::DType;
+use smallvec::{SmallVec, smallvec};
+
+use super::FaultKind;
+use crate::form::{
+    Access, BufferId, Call, Callee, ExprKind, Indirect, Mode, Nest, Operand, Routine, Stage,
+};
+
+/// One access of one call.
+pub struct Touch {
+    pub buffer: BufferId,
+    pub writes: bool,
+    /// Each point of the call uses the pattern's element for that point, once, and no other.
+    pointwise: bool,
+    pattern: Pattern,
+    /// Counted through the whole stage.
+    run: usize,
+    call: usize,
+    /// How often the run repeats, and how many bytes the pattern moves each time.
+    repeat: (usize, i128),
+}
+
+/// Elements at `start + Σ position × stride`, all in bytes.
+#[derive(PartialEq, Eq)]
+struct Pattern {
+    start: i128,
+    element: usize,
+    /// `(extent, stride)`
+    axes: SmallVec<[(usize, i128); 4]>,
+}
+
+impl Pattern {
+    /// The first byte and one past the last, with `more` as a further axis.
+    fn hull(&self, more: (usize, i128)) -> (i128, i128) {
+        let (mut low, mut high) = (self.start, self.start + self.element as i128);
+        for &(extent, stride) in self.axes.iter().chain([&more]) {
+            let reach = stride.saturating_mul(extent as i128 - 1);
+            low = low.saturating_add(reach.min(0));
+            high = high.saturating_add(reach.max(0));
+        }
+        (low, high)
+    }
+
+    fn is_empty(&self) -> bool {
+        self.element == 0 || self.axes.iter().any(|&(extent, _)| extent == 0)
+    }
+
+    /// Whether a pattern whose elements are all different has every byte of `other`.
+    fn covers(&self, other: &Self) -> bool {
+        let ((low, high), (other_low, other_high)) = (self.hull((1, 0)), other.hull((1, 0)));
+        let points = self.axes.iter().map(|&(extent, _)| extent as i128);
+        let is_dense = points.fold(self.element as i128, i128::saturating_mul) == high - low;
+        self == other || is_dense && low <= other_low && other_high <= high
+    }
+}
+
+impl Touch {
+    pub fn is_within(&self, bytes: usize) -> bool {
+        let (low, high) = self.pattern.hull(self.repeat);
+        self.pattern.is_empty() || 0 <= low && high <= bytes as i128
+    }
+}
+
+/// Whether a stage is right with `written` and `read` at one address.
+///
+/// Each element is stored once, by one call. So a read is safe if its bytes all belong to a store
+/// that is certain to come after it: a store at the same point of the same call, or one in a later
+/// call of the same repetition of the same run.
+pub fn replaces_safely(written: BufferId, read: BufferId, touches: &[Touch]) -> bool {
+    touches.chunk_by(|a, b| a.run == b.run).all(|run| {
+        let stores: Vec<&Touch> = run.iter().filter(|t| t.buffer == written && t.writes).collect();
+        let comes_first = |load: &Touch, store: &Touch| {
+            let moves_along = load.repeat == store.repeat || load.repeat.0 == 1;
+            let same_point = load.pointwise && load.pattern == store.pattern;
+            let earlier_call = load.call < store.call && store.pattern.covers(&load.pattern);
+            moves_along && (load.call == store.call && same_point || earlier_call)
+        };
+        let mut loads = run.iter().filter(|touch| touch.buffer == read);
+        stores.iter().all(|store| store.pointwise)
+            && loads.all(|load| stores.iter().any(|store| comes_first(load, store)))
+    })
+}
+
+/// In the order of the calls, and within a call the reads first.
+pub fn of_stage(stage: &Stage, nests: &[Arc<Nest>]) -> Result<Vec<Touch>, FaultKind> {
+    let mut touches = Vec::new();
+    let runs = stage.tasks.iter().flat_map(|task| &task.runs).filter(|run| run.repeat > 0);
+    for (run_index, run) in runs.enumerate() {
+        for (call_index, call) in run.calls.iter().enumerate() {
+            for Use { operand, writes, pointwise, element, axes } in uses(call, nests)? {
+                let Some(&Operand { buffer: Some(buffer), offset, stride }) =
+                    call.operands.get(operand)
+                else {
+                    return Err(FaultKind::Malformed);
+                };
+                touches.push(Touch {
+                    buffer,
+                    writes,
+                    pointwise,
+                    pattern: Pattern { start: offset.into(), element, axes },
+                    run: run_index,
+                    call: call_index,
+                    repeat: (run.repeat, stride.into()),
+                });
+            }
+        }
+    }
+    Ok(touches)
+}
+
+/// What a function does with one of its operands.
+struct Use {
+    operand: usize,
+    writes: bool,
+    pointwise: bool,
+    element: usize,
+    axes: SmallVec<[(usize, i128); 4]>,
+}
+
+impl Use {
+    fn dense(operand: usize, writes: bool, bytes: usize) -> Self {
+        Self { operand, writes, pointwise: false, element: 1, axes: smallvec![(bytes, 1)] }
+    }
+
+    fn strided(access: &Access, extents: &[usize], dtype: DType) -> Result<Self, FaultKind> {
+        if access.strides.len() != extents.len() {
+            return Err(FaultKind::Malformed);
+        }
+        let element = dtype.bytes();
+        let strides = access.strides.iter().map(|&stride| stride as i128 * element as i128);
+        let axes = extents.iter().copied().zip(strides).collect();
+        Ok(Self { operand: access.arg, writes: false, pointwise: false, element, axes })
+    }
+
+    fn pointwise(self) -> Self {
+        Self { pointwise: true, ..self }
+    }
+
+    fn indirect(mut self, indirect: &Indirect) -> Self {
+        self.axes.push((indirect.extent.max(1), indirect.stride as i128 * self.element as i128));
+        self
+    }
+}
+
+fn uses(call: &Call, nests: &[Arc<Nest>]) -> Result<Vec<Use>, FaultKind> {
+    match call.callee {
+        Callee::Routine(routine) => Ok(routine_uses(routine)),
+        Callee::Nest(id) => {
+            let nest = nests.get(id.index()).ok_or(FaultKind::Malformed)?;
+            let mut uses = nest_uses(nest)?;
+            match call.operands.get(nest.args..) {
+                Some([Operand { buffer: None, .. }]) => {}
+                Some([_]) => uses.push(Use::dense(nest.args, true, 0)),
+                _ => return Err(FaultKind::Malformed),
+            }
+            Ok(uses)
+        }
+    }
+}
+
+fn routine_uses(routine: Routine) -> Vec<Use> {
+    let elementwise =
+        |bytes| vec![Use::dense(0, false, bytes).pointwise(), Use::dense(1, true, bytes).pointwise()];
+    match routine {
+        Routine::Copy { bytes } => elementwise(bytes),
+        Routine::AllReduce { dtype, count } => elementwise(count * dtype.bytes()),
+        Routine::Check { dtype, count, .. } => vec![Use::dense(0, false, count * dtype.bytes())],
+        Routine::Argsort { dtype, rows, length, .. } => vec![
+            Use::dense(0, false, rows * length * dtype.bytes()),
+            Use::dense(1, true, rows * length * DType::I64.bytes()),
+        ],
+        Routine::Poison { bytes } => vec![Use::dense(0, true, bytes)],
+        Routine::Guard { bytes, .. } => vec![Use::dense(0, false, bytes)],
+    }
+}
+
+fn nest_uses(nest: &Nest) -> Result<Vec<Use>, FaultKind> {
+    let mut uses = Vec::new();
+    if let Some(product) = &nest.product {
+        let extents = [&nest.extents[..], &product.depth].concat();
+        uses.push(Use::strided(&product.left, &extents, product.dtype)?);
+        uses.push(Use::strided(&product.right, &extents, product.dtype)?);
+    }
+    for expr in &nest.body {
+        match &expr.kind {
+            ExprKind::Load(access) => {
+                uses.push(Use::strided(access, &nest.extents, expr.dtype)?.pointwise());
+            }
+            ExprKind::Gather(access, indirect) => {
+                uses.push(Use::strided(access, &nest.extents, expr.dtype)?.indirect(indirect));
+            }
+            _ => {}
+        }
+    }
+    for store in &nest.stores {
+        let value = nest.body.get(store.value.index()).ok_or(FaultKind::Malformed)?;
+        let plain = Use { writes: true, ..Use::strided(&store.access, &nest.extents, value.dtype)? };
+        uses.push(match &store.mode {
+            Mode::Write => plain.pointwise(),
+            Mode::Reduce { .. } | Mode::CumSum { .. } => plain,
+            Mode::ScatterAdd(indirect) => plain.indirect(indirect),
+        });
+    }
+    Ok(uses)
+}
