@@ -2,16 +2,18 @@
 //!
 //! This crate is internal to `graphc`: its interface may change in any release.
 
-/// A math function that kernels leave to the runtime for rare arguments.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LibraryFunction {
-    Pow,
-    Sin,
-    Cos,
-    Exp,
-    Expm1,
-    Log,
-    Log1p,
-    Tanh,
-    Erf,
-}
+mod buffer;
+mod denormals;
+mod executable;
+mod execute;
+mod library;
+mod pool;
+mod routine;
+pub mod table;
+
+pub use self::buffer::{ALIGNMENT, Buffer, OutOfMemory, machine_memory};
+pub use self::executable::{Executable, RunError, Source};
+pub use self::execute::{Kernel, Timings};
+pub use self::library::{LIBRARY_STRIDE, Library, LibraryFunction};
+pub use self::pool::{Pool, default_threads};
+pub use self::routine::{Exchange, Failure, Offender};

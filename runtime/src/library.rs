@@ -1,0 +1,54 @@
+//! The math that kernels leave to the runtime, because it is rare and its code is long.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum LibraryFunction {
+    Pow,
+    Sin,
+    Cos,
+    Exp,
+    Expm1,
+    Log,
+    Log1p,
+    Tanh,
+    Erf,
+}
+
+/// The bytes from one of a call's three vectors to the next.
+pub const LIBRARY_STRIDE: usize = 64;
+
+/// `vectors` points at the result and then the two operands, whose elements are floats of
+/// `element_bytes`. It computes the lanes whose bit is set in `lanes`.
+pub type Library = unsafe extern "C" fn(
+    vectors: *mut u8,
+    lanes: u32,
+    function: LibraryFunction,
+    element_bytes: u32,
+);
+
+pub(crate) unsafe extern "C" fn library(
+    vectors: *mut u8,
+    lanes: u32,
+    function: LibraryFunction,
+    element_bytes: u32,
+) {
+    let evaluate = |x, y| match function {
+        LibraryFunction::Pow => libm::pow(x, y),
+        LibraryFunction::Sin => libm::sin(x),
+        LibraryFunction::Cos => libm::cos(x),
+        _ => unreachable!(),
+    };
+    for lane in (0..u32::BITS - lanes.leading_zeros()).filter(|lane| lanes >> lane & 1 == 1) {
+        // SAFETY: the kernel passes three aligned vectors on its stack that have this lane.
+        unsafe {
+            let first = vectors.add((lane * element_bytes) as usize);
+            let [result, x, y] = [0, 1, 2].map(|vector| first.add(vector * LIBRARY_STRIDE));
+            if element_bytes == 8 {
+                *result.cast() = evaluate(*x.cast(), *y.cast());
+            } else {
+                *result.cast() =
+                    evaluate((*x.cast::<f32>()).into(), (*y.cast::<f32>()).into()) as f32;
+            }
+        }
+    }
+}

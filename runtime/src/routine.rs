@@ -1,0 +1,174 @@
+//! The work that is not generated code: copies, checks, sorting and the mean over ranks.
+
+use std::cmp::Ordering;
+use std::{fmt, slice};
+
+use crate::table::{Element, Routine};
+
+const POISON: u8 = 0xFF;
+
+/// Why a step stopped early.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Failure {
+    /// Entry `check` of the graph's checks, with its first offending element.
+    #[error("check {check} failed: element {position} is {value}")]
+    Check { check: usize, position: usize, value: Offender },
+    /// Only in the poisoning mode, and a fault of the compiler.
+    #[error("a kernel wrote outside buffer b{buffer}")]
+    Guard { buffer: usize },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Offender {
+    Index(i64),
+    Float(f64),
+}
+
+impl fmt::Display for Offender {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Index(index) => index.fmt(f),
+            Self::Float(float) => float.fmt(f),
+        }
+    }
+}
+
+/// Replaces values by their mean over the ranks of a data-parallel job. It is called on the thread
+/// that runs the step, and in the same order on every rank.
+pub trait Exchange: Send + Sync {
+    fn average_f32(&self, values: &mut [f32]);
+    fn average_f64(&self, values: &mut [f64]);
+}
+
+/// # Safety
+/// `args` are what [`Routine`] documents. Each address is aligned for its elements and has as many
+/// as are asked for, and nothing else uses those that are written.
+pub(crate) unsafe fn call(
+    routine: Routine,
+    args: &[usize],
+    exchange: Option<&dyn Exchange>,
+) -> Result<(), Failure> {
+    // SAFETY: the caller vouches for every address and count.
+    unsafe {
+        match (routine, args) {
+            (Routine::Copy, &[source, destination, bytes]) => {
+                copy::<u8>(source, destination, bytes)
+            }
+            (Routine::CheckRange, &[values, count, check, low, high, ignored]) => {
+                let wrong =
+                    |index| !(low as i64..high as i64).contains(&index) && index != ignored as i64;
+                return require(check, read(values, count), wrong, Offender::Index);
+            }
+            (Routine::CheckFinite, &[values, count, check, element]) => match Element::ALL[element]
+            {
+                Element::F32 => {
+                    let offender = |value: f32| Offender::Float(value.into());
+                    return require(check, read(values, count), |x: f32| !x.is_finite(), offender);
+                }
+                Element::F64 => {
+                    let wrong = |value: f64| !value.is_finite();
+                    return require(check, read(values, count), wrong, Offender::Float);
+                }
+                Element::I64 | Element::Bool => {}
+            },
+            (Routine::Argsort, &[values, positions, rows, length, descending, element]) => {
+                let (count, descending) = (rows * length, descending != 0);
+                let positions = write(positions, count);
+                match Element::ALL[element] {
+                    Element::F32 => {
+                        argsort(read::<f32>(values, count), positions, length, descending)
+                    }
+                    Element::F64 => {
+                        argsort(read::<f64>(values, count), positions, length, descending)
+                    }
+                    Element::I64 => {
+                        argsort(read::<i64>(values, count), positions, length, descending)
+                    }
+                    Element::Bool => {
+                        argsort(read::<u8>(values, count), positions, length, descending)
+                    }
+                }
+            }
+            (Routine::AllReduce, &[values, means, count, element]) => {
+                if Element::ALL[element] == Element::F32 {
+                    copy::<f32>(values, means, count);
+                    exchange.inspect(|exchange| exchange.average_f32(write(means, count)));
+                } else {
+                    copy::<f64>(values, means, count);
+                    exchange.inspect(|exchange| exchange.average_f64(write(means, count)));
+                }
+            }
+            (Routine::Poison, &[destination, bytes]) => write(destination, bytes).fill(POISON),
+            (Routine::Guard, &[guard, bytes, buffer]) => {
+                if read::<u8>(guard, bytes).iter().any(|&byte| byte != POISON) {
+                    return Err(Failure::Guard { buffer });
+                }
+            }
+            _ => unreachable!("{routine:?} with {} operands", args.len()),
+        }
+    }
+    Ok(())
+}
+
+unsafe fn read<'a, T>(address: usize, count: usize) -> &'a [T] {
+    // SAFETY: as for `call`. An empty buffer may have any address.
+    if count == 0 { &[] } else { unsafe { slice::from_raw_parts(address as *const T, count) } }
+}
+
+unsafe fn write<'a, T>(address: usize, count: usize) -> &'a mut [T] {
+    // SAFETY: as for `call`. An empty buffer may have any address.
+    if count == 0 {
+        &mut []
+    } else {
+        unsafe { slice::from_raw_parts_mut(address as *mut T, count) }
+    }
+}
+
+unsafe fn copy<T>(source: usize, destination: usize, count: usize) {
+    if source != destination && count > 0 {
+        // SAFETY: as for `call`.
+        unsafe { std::ptr::copy(source as *const T, destination as *mut T, count) }
+    }
+}
+
+fn require<T: Copy>(
+    check: usize,
+    values: &[T],
+    wrong: impl Fn(T) -> bool,
+    offender: impl Fn(T) -> Offender,
+) -> Result<(), Failure> {
+    match values.iter().position(|&value| wrong(value)) {
+        Some(position) => {
+            Err(Failure::Check { check, position, value: offender(values[position]) })
+        }
+        None => Ok(()),
+    }
+}
+
+/// Breaking ties by position makes the sort stable without the memory that a merge needs.
+fn argsort<T: PartialOrd>(values: &[T], positions: &mut [i64], length: usize, descending: bool) {
+    let is_nan = |value: &T| value.partial_cmp(value).is_none();
+    let order = |a: &T, b: &T| a.partial_cmp(b).unwrap_or_else(|| is_nan(a).cmp(&is_nan(b)));
+    let direction = if descending { Ordering::reverse } else { |order| order };
+    for (row, positions) in values.chunks(length.max(1)).zip(positions.chunks_mut(length.max(1))) {
+        positions.iter_mut().zip(0..).for_each(|(position, index)| *position = index);
+        positions.sort_unstable_by(|&i, &j| {
+            direction(order(&row[i as usize], &row[j as usize])).then(i.cmp(&j))
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn argsort_is_stable_and_puts_nan_last() {
+        let values = [2.0, f32::NAN, 0.0, 2.0, -0.0, f32::NAN, f32::INFINITY];
+        let mut positions = [0; 7];
+        argsort(&values, &mut positions, 7, false);
+        assert_eq!(positions, [2, 4, 0, 3, 6, 1, 5]);
+        argsort(&values, &mut positions, 7, true);
+        assert_eq!(positions, [1, 5, 6, 0, 3, 2, 4]);
+    }
+}
