@@ -95,7 +95,8 @@ impl Footprint {
     fn new(kernel: &Kernel, sizes: &[usize]) -> Self {
         let size = |buffer: BufferId| sizes[buffer.index()];
         let all = kernel.reads().chain(kernel.writes());
-        let mut touched: SmallVec<_> = all.filter(|&id| size(id) > 0).map(|id| id.index()).collect();
+        let mut touched: SmallVec<_> =
+            all.filter(|&id| size(id) > 0).map(|id| id.index()).collect();
         touched.sort_unstable();
         touched.dedup();
 

@@ -124,7 +124,11 @@ pub fn report(graph: &Graph, plan: &Plan) -> Report {
             id,
             offset,
             bytes: buffer.bytes,
-            ty: if reason == Reason::Scratch { String::new() } else { graph[buffer.value].ty.to_string() },
+            ty: if reason == Reason::Scratch {
+                String::new()
+            } else {
+                graph[buffer.value].ty.to_string()
+            },
             source: Source::of(graph, buffer.value),
             born: life.first,
             dies: life.last,
@@ -296,7 +300,9 @@ impl fmt::Display for Bytes {
         const UNITS: [&str; 6] = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
         match self.0.max(1).ilog2() as usize / 10 {
             0 => write!(f, "{} B", self.0),
-            power => write!(f, "{:.2} {}", self.0 as f64 / 1024_f64.powi(power as i32), UNITS[power - 1]),
+            power => {
+                write!(f, "{:.2} {}", self.0 as f64 / 1024_f64.powi(power as i32), UNITS[power - 1])
+            }
         }
     }
 }

@@ -193,7 +193,8 @@ impl Gaps {
     }
 
     fn take(&mut self, size: usize) -> usize {
-        let &(room, start) = self.by_size.range((size, 0)..).next().expect("the last gap is endless");
+        let &(room, start) =
+            self.by_size.range((size, 0)..).next().expect("the last gap is endless");
         self.remove(start);
         self.insert(start + size, room - size);
         start

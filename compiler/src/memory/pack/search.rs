@@ -125,7 +125,9 @@ impl<'a> Search<'a> {
             Reverse(self.ranking.map(|by| match by {
                 Trait::Length => (upper - lower) as u128,
                 Trait::Area => (upper - lower) as u128 * size as u128,
-                Trait::Crowding => self.unplaced[lower..upper].iter().max().map_or(0, |&b| b as u128),
+                Trait::Crowding => {
+                    self.unplaced[lower..upper].iter().max().map_or(0, |&b| b as u128)
+                }
             }))
         };
         let mut ranked = span.to_vec();
@@ -155,16 +157,21 @@ impl<'a> Search<'a> {
         let fullest = self.unplaced[start..end].iter().copied().max().unwrap_or(0);
         let Some(room) = self.capacity.checked_sub(fullest) else { return Outcome::Impossible };
         let highest = room.min(lowest_top - 1);
-        let place = |&index: &u32| ((self.floors[index as usize], self.ranks[index as usize]), index);
-        let mut choices: Vec<_> =
-            span.iter().map(place).filter(|&(place, _)| place >= last && place.0 <= highest).collect();
+        let place =
+            |&index: &u32| ((self.floors[index as usize], self.ranks[index as usize]), index);
+        let mut choices: Vec<_> = span
+            .iter()
+            .map(place)
+            .filter(|&(place, _)| place >= last && place.0 <= highest)
+            .collect();
         choices.sort_unstable();
         self.spend(50 + 2 * span.len() + (end - start) / 2);
 
         for (place, index) in choices {
             let mark = self.trail.len();
             let (fits, has_company) = self.place(index as usize);
-            let outcome = if fits { self.place_rest(span, index, place) } else { Outcome::Impossible };
+            let outcome =
+                if fits { self.place_rest(span, index, place) } else { Outcome::Impossible };
             self.take_back(index as usize, mark);
             // A block that meets no other loses nothing by going first.
             if outcome != Outcome::Impossible || !has_company {

@@ -22,7 +22,8 @@ pub fn deepest_first(dependencies: &Dependencies, order: &[usize]) -> Vec<usize>
         dependencies.node(node) == Node::Check
             || dependencies.neighbors(node, Outgoing).next().is_none()
     };
-    let mut stack: Vec<_> = order.iter().copied().filter(is_root).map(|root| (root, false)).collect();
+    let mut stack: Vec<_> =
+        order.iter().copied().filter(is_root).map(|root| (root, false)).collect();
     stack.sort_by_key(|&(root, _)| (dependencies.node(root) == Node::Check, depths[root]));
 
     let mut seen = vec![false; order.len()];

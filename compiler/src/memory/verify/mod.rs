@@ -108,7 +108,8 @@ struct Memory<'a> {
 impl<'a> Memory<'a> {
     /// At the start there are the constants, and the slots' buffers that nothing writes.
     fn new(stages: &'a Stages, placement: &'a Placement, touches: &[Vec<Touch>]) -> Self {
-        let initial = |home: &Home| if *home == Home::Arena { State::Unwritten } else { State::Closed };
+        let initial =
+            |home: &Home| if *home == Home::Arena { State::Unwritten } else { State::Closed };
         let mut states: Vec<State> = stages.buffers.iter().map(|b| initial(&b.home)).collect();
         for touch in touches.iter().flatten().filter(|touch| touch.writes) {
             if let Home::Slot(_) = stages.buffers[touch.buffer.index()].home {
@@ -118,7 +119,9 @@ impl<'a> Memory<'a> {
         let mut memory =
             Self { stages, placement, states, holders: BTreeMap::new(), variable_written: false };
         for buffer in (0..stages.buffers.len()).map(BufferId::new) {
-            if let (State::Closed, Ok(extent)) = (memory.states[buffer.index()], memory.extent(buffer)) {
+            if let (State::Closed, Ok(extent)) =
+                (memory.states[buffer.index()], memory.extent(buffer))
+            {
                 memory.holders.entry(extent).or_default().push(buffer);
             }
         }
@@ -183,7 +186,8 @@ impl<'a> Memory<'a> {
             }
         }
         let mut calls = stage.tasks.iter().flat_map(|task| &task.runs).flat_map(|run| &run.calls);
-        let checks = calls.any(|call| matches!(call.callee, Callee::Routine(Routine::Check { .. })));
+        let checks =
+            calls.any(|call| matches!(call.callee, Callee::Routine(Routine::Check { .. })));
         if checks && self.variable_written { Err(FaultKind::LateCheck) } else { Ok(()) }
     }
 

@@ -163,8 +163,9 @@ fn uses(call: &Call, nests: &[Arc<Nest>]) -> Result<Vec<Use>, FaultKind> {
 }
 
 fn routine_uses(routine: Routine) -> Vec<Use> {
-    let elementwise =
-        |bytes| vec![Use::dense(0, false, bytes).pointwise(), Use::dense(1, true, bytes).pointwise()];
+    let elementwise = |bytes| {
+        vec![Use::dense(0, false, bytes).pointwise(), Use::dense(1, true, bytes).pointwise()]
+    };
     match routine {
         Routine::Copy { bytes } => elementwise(bytes),
         Routine::AllReduce { dtype, count } => elementwise(count * dtype.bytes()),
@@ -198,7 +199,8 @@ fn nest_uses(nest: &Nest) -> Result<Vec<Use>, FaultKind> {
     }
     for store in &nest.stores {
         let value = nest.body.get(store.value.index()).ok_or(FaultKind::Malformed)?;
-        let plain = Use { writes: true, ..Use::strided(&store.access, &nest.extents, value.dtype)? };
+        let plain =
+            Use { writes: true, ..Use::strided(&store.access, &nest.extents, value.dtype)? };
         uses.push(match &store.mode {
             Mode::Write => plain.pointwise(),
             Mode::Reduce { .. } | Mode::CumSum { .. } => plain,
