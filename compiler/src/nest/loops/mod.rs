@@ -1,0 +1,107 @@
+//! Nests that have no product.
+
+mod plan;
+mod reduce;
+
+use graphc_ir::types::Axes;
+
+use self::plan::Plan;
+pub use self::plan::has_vector_axis;
+use super::body::{Body, Known, Values};
+use super::tiling::{Point, points};
+use super::writer::{Motion, Writer};
+use super::{analysis, normal};
+use crate::form::Nest;
+use crate::vector::{Ty, Width};
+
+/// Writes the loops of a nest whose arguments are the writer's pointers.
+pub fn write(writer: &mut Writer, nest: &Nest) {
+    let mut nest = nest.clone();
+    normal::coalesce(&mut nest);
+    let plan = Plan::new(&nest, writer.code.format());
+    let (body, motion) = (Body::new(&nest, plan.vector), Motion::new(analysis::accesses(&nest)));
+    let loops = Loops { nest: &nest, plan, body, motion };
+    match plan::running_axis(&nest) {
+        Some(_) => loops.write_running_sum(writer),
+        None => loops.write_with_reductions(writer),
+    }
+}
+
+struct Loops<'a> {
+    nest: &'a Nest,
+    plan: Plan,
+    body: Body<'a>,
+    motion: Motion,
+}
+
+/// A box that is still to be covered, and the values that hold all over it.
+#[derive(Clone)]
+struct Region {
+    extents: Axes<usize>,
+    known: Known,
+}
+
+impl Loops<'_> {
+    fn whole(&self) -> Region {
+        Region { extents: self.nest.extents.clone(), known: Known::default() }
+    }
+
+    /// As [`Writer::walk`], but before each loop it computes what does not change in it.
+    fn walk(
+        &self,
+        writer: &mut Writer,
+        axes: &[usize],
+        mut region: Region,
+        steps: &[usize],
+        part: &mut dyn FnMut(&mut Writer, Region),
+    ) {
+        let Some((&axis, inner)) = axes.split_first() else { return part(writer, region) };
+        if region.extents[axis] <= steps[axis] {
+            return self.walk(writer, inner, region, steps, part);
+        }
+        self.body.hoist(writer, &region.extents, &self.plan.tile, &mut region.known);
+        writer.split(&self.motion, axis, region.extents[axis], steps[axis], &mut |writer, size| {
+            let mut region = region.clone();
+            region.extents[axis] = size;
+            self.walk(writer, inner, region, steps, part);
+        });
+    }
+
+    /// Evaluates the body and makes its plain stores at each point of a tile, and calls `then`.
+    fn tile(
+        &self,
+        writer: &mut Writer,
+        mut tile: Region,
+        mut then: impl FnMut(&mut Writer, &Point, &Values),
+    ) {
+        if let Some(across) = self.plan.across {
+            self.body.transpose(writer, &tile.extents, across, &mut tile.known);
+        }
+        for point in points(&tile.extents, self.plan.vector, writer.code.lanes()) {
+            let values = self.body.evaluate(writer, &point, &mut tile.known);
+            self.body.store(writer, &point, &values);
+            then(writer, &point, &values);
+        }
+    }
+
+    fn write_running_sum(&self, writer: &mut Writer) {
+        let (store, tile) = (&self.nest.stores[0], &self.plan.tile);
+        let ty = Ty::from(self.nest.body[store.value.index()].dtype);
+        let widens = ty == Ty::F32 && writer.code.format().width == Width::Scalar;
+        let sum_type = if widens { Ty::F64 } else { ty };
+        let (others, running) = self.plan.order.split_at(self.plan.order.len() - 1);
+        self.walk(writer, others, self.whole(), tile, &mut |writer, line| {
+            let zero = writer.code.bits(sum_type, 0);
+            let sum = writer.code.variable(zero);
+            self.walk(writer, running, line, tile, &mut |writer, part| {
+                self.tile(writer, part, |writer, point, values| {
+                    let term = writer.code.cast(sum_type, values.lanes(store.value));
+                    let next = writer.code.add(sum, term);
+                    writer.code.assign(sum, next);
+                    let rounded = writer.code.cast(ty, sum);
+                    self.body.write(writer, store, point, rounded);
+                });
+            });
+        });
+    }
+}

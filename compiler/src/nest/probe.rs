@@ -1,0 +1,60 @@
+//! Functions whose time shows the machine's limits, to set beside those of a step's kernels.
+
+use crate::Isa;
+use crate::vector::{Builder, Format, Function, Ty, Width};
+
+/// A function of one argument, an address that is a multiple of 64.
+pub struct Probe {
+    pub function: Function,
+    /// How many bytes it uses at that address. They must be zero, and stay so.
+    pub bytes: usize,
+    /// The floating-point operations that a call does, or the bytes that it moves.
+    pub work: u64,
+}
+
+impl Probe {
+    /// Nothing but independent multiply-adds of `f32`, for about a millisecond.
+    pub fn arithmetic(isa: Isa) -> Self {
+        const SUMS: usize = 12;
+        const ROUNDS: usize = 400_000;
+        let mut code = Builder::new(Format::new(isa, Width::Wide(Ty::F32)));
+        let (memory, lanes) = (code.argument(0), code.lanes());
+        let bytes = lanes * Ty::F32.bytes();
+        let place = |index: usize| memory.at((index * bytes) as i64);
+        let factor = code.load(Ty::F32, place(0), lanes);
+        let sums: Vec<_> = (0..SUMS).map(|index| code.load(Ty::F32, place(index), lanes)).collect();
+        let sums: Vec<_> = sums.into_iter().map(|sum| code.variable(sum)).collect();
+        // Each product is of its own sum, or a processor without a fused instruction would share it.
+        let fused = code.format().has_fma();
+        code.repeat(ROUNDS, |code| {
+            for &sum in &sums {
+                code.accumulate(sum, factor, if fused { factor } else { sum });
+            }
+        });
+        for (index, &sum) in sums.iter().enumerate() {
+            code.store(sum, place(index), lanes);
+        }
+        Self {
+            function: code.finish(),
+            bytes: SUMS * bytes,
+            work: (2 * lanes * SUMS * ROUNDS) as u64,
+        }
+    }
+
+    /// Copies the first half of about `bytes` to the second.
+    pub fn memory(isa: Isa, bytes: usize) -> Self {
+        const ROUND_BYTES: usize = 256;
+        let rounds = (bytes / 2 / ROUND_BYTES).max(1);
+        let half = rounds * ROUND_BYTES;
+        let mut code = Builder::new(Format::new(isa, Width::Wide(Ty::F32)));
+        let (memory, lanes) = (code.argument(0), code.lanes());
+        code.repeat(rounds, |code| {
+            for offset in (0..ROUND_BYTES).step_by(lanes * Ty::F32.bytes()) {
+                let value = code.load(Ty::F32, memory.at(offset as i64), lanes);
+                code.store(value, memory.at((half + offset) as i64), lanes);
+            }
+            code.advance(memory, ROUND_BYTES as i64);
+        });
+        Self { function: code.finish(), bytes: 2 * half, work: 2 * half as u64 }
+    }
+}

@@ -1,0 +1,184 @@
+//! Fits a product to the caches: what is packed, how it is blocked, and where its sums are finished.
+
+use graphc_ir::types::Axes;
+
+use super::register_tile::{RegisterTile, SUMS_IN_FLIGHT, is_scattered};
+use super::shape::Shape;
+use crate::nest::analysis::{self, contains};
+use crate::nest::tiling::{even_part, grow, tile_count};
+
+/// The size of a panel when the depth is cut into blocks, and of the sums that wait between them.
+const BLOCK_BYTES: usize = 64 << 10;
+/// A panel that is read where it lies may fill this much of the second-level cache.
+const UNPACKED_PANEL_BYTES: usize = 256 << 10;
+/// Sums that only wait for their epilogue stay within this much of the first-level cache.
+const STAGE_BYTES: usize = 12 << 10;
+/// No register takes more terms than this, which bounds the rounding error.
+const CHAIN: usize = 4096;
+/// An epilogue of more instructions is not copied for every sum of the tile.
+const SHORT_EPILOGUE: usize = 8;
+/// The inner loop is unrolled to about this many multiply-adds.
+const LOOP_TERMS: usize = 64;
+const LINE_BYTES: usize = 64;
+
+/// A dense block in scratch memory.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub strides: Axes<isize>,
+    pub bytes: usize,
+}
+
+/// The loops, from the outside: panels, blocks of rows, blocks of depth, tiles, depth.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub vector: usize,
+    pub resident: usize,
+    /// The axes of the result along which the resident operand changes, and the others.
+    pub panel_axes: Axes<usize>,
+    pub row_axes: Axes<usize>,
+    pub depth_axes: Axes<usize>,
+    /// Along the depth, this is what one round of the inner loop covers.
+    pub tile: Axes<usize>,
+    pub block: Axes<usize>,
+    /// How many registers share each sum, taking the steps of the depth in turn.
+    pub ways: usize,
+    /// The copy of the resident operand's panel, if one is made.
+    pub packed: Option<Layout>,
+    /// Where the sums of a block go, unless the epilogue takes them from the registers.
+    pub staged: Option<Layout>,
+}
+
+impl Plan {
+    pub fn new(shape: &Shape) -> Self {
+        let RegisterTile { vector, resident, extents: tile, .. } = RegisterTile::choose(shape);
+        let vector_last = |axes: &mut Axes<usize>| axes.sort_by_key(|&axis| axis == vector);
+        let (mut panel_axes, row_axes) = shape.free().partition(|&a| shape.varies(resident, a));
+        let mut depth_axes = shape.depth().collect();
+        vector_last(&mut panel_axes);
+        vector_last(&mut depth_axes);
+        let mut plan = Self {
+            vector,
+            resident,
+            panel_axes,
+            row_axes,
+            depth_axes,
+            block: tile.clone(),
+            tile,
+            ways: 1,
+            packed: None,
+            staged: None,
+        };
+        plan.unroll(shape);
+        let packs = plan.should_pack(shape);
+        plan.block_depth(shape, packs);
+        plan.block_rows(shape);
+        if packs {
+            let axes = plan.panel_axes.iter().chain(&plan.depth_axes).copied();
+            plan.packed = Some(plan.layout(shape, axes.filter(|&a| shape.varies(resident, a))));
+        }
+        plan
+    }
+
+    pub fn scratch_bytes(&self) -> usize {
+        self.packed.iter().chain(&self.staged).map(|layout| layout.bytes).sum()
+    }
+
+    pub fn cuts_depth(&self, shape: &Shape) -> bool {
+        shape.depth().any(|axis| self.block[axis] < shape.extents[axis])
+    }
+
+    /// How many registers a tile's sums fill.
+    fn sums(&self, shape: &Shape) -> usize {
+        let unit = |axis| if axis == self.vector { shape.format.lanes() } else { 1 };
+        shape.free().map(|axis| self.tile[axis].div_ceil(unit(axis))).product()
+    }
+
+    fn unroll(&mut self, shape: &Shape) {
+        let (sums, inner) = (self.sums(shape), self.depth_axes[self.depth_axes.len() - 1]);
+        let unit = if inner == self.vector { shape.format.lanes() } else { 1 };
+        let steps = shape.extents[inner].div_ceil(unit);
+        let terms = if shape.format.is_wide() { LOOP_TERMS } else { LOOP_TERMS / 4 };
+        let unrolled = even_part(steps, (terms / sums).min(8));
+        let unrolled = if steps < 2 * unrolled { steps } else { unrolled };
+        self.tile[inner] = shape.extents[inner].min(unrolled * unit);
+        if shape.points(shape.depth()) / unit >= 4 * SUMS_IN_FLIGHT {
+            self.ways = (SUMS_IN_FLIGHT / sums).clamp(1, unrolled);
+        }
+    }
+
+    /// The bytes of the resident operand for one tile of the result, and this much of the depth.
+    fn panel_bytes(&self, shape: &Shape, depth: &[usize]) -> usize {
+        let mut extents: Axes<usize> = depth.into();
+        extents[shape.free()].copy_from_slice(&self.tile[shape.free()]);
+        extents[self.vector] = extents[self.vector].next_multiple_of(shape.format.lanes());
+        shape.elements(self.resident, &extents) * shape.ty.bytes()
+    }
+
+    fn should_pack(&self, shape: &Shape) -> bool {
+        if is_scattered(shape, self.resident, self.vector) {
+            return true;
+        }
+        if !shape.is_free(self.vector) || shape.varies(1 - self.resident, self.vector) {
+            return false;
+        }
+        // Rows far apart crowd into few sets of the caches, and each needs its own page entry.
+        let inner = self.depth_axes[self.depth_axes.len() - 1];
+        let pitch = shape.stride(self.resident, inner).unsigned_abs() * shape.ty.bytes();
+        let uses = tile_count(&self.tile, &shape.extents, &self.row_axes);
+        pitch >= 1024 && uses >= 8 && shape.points(shape.depth()) >= 32
+    }
+
+    fn block_depth(&mut self, shape: &Shape, packs: bool) {
+        let whole = self.panel_bytes(shape, &shape.extents);
+        let uses = tile_count(&self.tile, &shape.extents, &self.row_axes);
+        let waiting =
+            (uses * self.sums(shape) * shape.format.lanes() * shape.ty.bytes()).min(BLOCK_BYTES);
+        let fits = match packs {
+            true => whole <= BLOCK_BYTES + waiting,
+            false => whole <= UNPACKED_PANEL_BYTES || uses == 1,
+        };
+        let unit = if shape.is_free(self.vector) { 1 } else { shape.format.lanes() };
+        let round: usize = shape.depth().map(|axis| self.tile[axis].div_ceil(unit)).product();
+        let mut rounds = CHAIN * self.ways / round;
+        if !fits {
+            rounds = rounds.min(BLOCK_BYTES / self.panel_bytes(shape, &self.tile));
+        }
+        self.block = grow(&self.tile, &shape.extents, &self.depth_axes, rounds);
+    }
+
+    fn block_rows(&mut self, shape: &Shape) {
+        let nest = shape.nest;
+        let runs_along =
+            |access: &crate::form::Access| matches!(access.strides[self.vector], 0 | 1);
+        let in_lanes = shape.is_free(self.vector)
+            && analysis::accesses(nest).all(|(access, _)| runs_along(access))
+            && !contains(analysis::sequential_axes(nest, shape.ty), self.vector);
+        let cuts_depth = self.cuts_depth(shape);
+        if in_lanes && !cuts_depth && analysis::size(nest) <= SHORT_EPILOGUE {
+            return;
+        }
+        let axes: Axes<usize> = self.row_axes.iter().chain(&self.panel_axes).copied().collect();
+        let tile_bytes = self.layout(shape, axes.iter().copied()).bytes;
+        let room = match (cuts_depth, in_lanes) {
+            (true, _) => BLOCK_BYTES,
+            (false, true) => tile_bytes,
+            (false, false) => STAGE_BYTES,
+        };
+        self.block = grow(&self.block, &shape.extents, &self.row_axes, room / tile_bytes);
+        self.staged = Some(self.layout(shape, axes.into_iter()));
+    }
+
+    /// Lays out a block along `axes`, outermost first, with whole vectors innermost.
+    fn layout(&self, shape: &Shape, axes: impl Iterator<Item = usize>) -> Layout {
+        let mut axes: Axes<usize> = axes.collect();
+        axes.sort_by_key(|&axis| axis == self.vector);
+        let mut strides = Axes::from_elem(0, shape.extents.len());
+        let mut elements = 1;
+        for &axis in axes.iter().rev() {
+            strides[axis] = elements as isize;
+            let unit = if axis == self.vector { shape.format.lanes() } else { 1 };
+            elements *= self.block[axis].next_multiple_of(unit);
+        }
+        Layout { strides, bytes: (elements * shape.ty.bytes()).next_multiple_of(LINE_BYTES) }
+    }
+}
