@@ -2,14 +2,20 @@
 //!
 //! This crate is internal to `graphc`: its interface may change in any release.
 
+pub mod compose;
 pub mod diagnostic;
 pub mod graph;
+pub mod limits;
+pub mod ops;
+pub mod program;
 pub mod random;
+pub mod signature;
 pub mod span;
 pub mod text;
 pub mod types;
 
 pub use graph::{Graph, Value};
+pub use program::Program;
 pub use span::Span;
 pub use types::{DType, Data, Scalar, Shape, TensorType};
 

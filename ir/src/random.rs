@@ -37,3 +37,12 @@ pub fn uniform_f32([first, _]: [u32; 2]) -> f32 {
 pub fn uniform_f64([first, second]: [u32; 2]) -> f64 {
     (u64::from(first >> 5) << 26 | u64::from(second >> 6)) as f64 / (1u64 << 53) as f64
 }
+
+/// The key from which the tensor called `name` is drawn.
+pub fn key(seed: u64, name: &str) -> u64 {
+    let mix = |key: u64, byte: u32| {
+        let [low, high] = words(key, u32::MAX, byte);
+        u64::from(high) << 32 | u64::from(low)
+    };
+    name.bytes().fold(mix(seed, u32::MAX), |key, byte| mix(key, byte.into()))
+}

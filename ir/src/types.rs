@@ -175,6 +175,12 @@ impl Data {
         Self::from_bytes(ty, bytes)
     }
 
+    pub fn filled(shape: &[usize], value: Scalar) -> Self {
+        let ty = TensorType::new(value.dtype(), shape);
+        let one = Self::from_scalars(TensorType::new(ty.dtype, &[]), [value]);
+        Self { bytes: one.bytes.repeat(ty.elements()), ty }
+    }
+
     pub fn ty(&self) -> &TensorType {
         &self.ty
     }

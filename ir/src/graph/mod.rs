@@ -1,6 +1,8 @@
 //! A whole step as pure dataflow: inputs and variables in, outputs and variables out.
 
+mod display;
 mod op;
+mod verify;
 mod view;
 
 use std::ops::Index;
@@ -9,6 +11,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 pub use self::op::{Binary, Class, Compare, Conv, ConvForm, Einsum, Op, Reduction, Unary};
+pub use self::verify::Malformed;
 pub use self::view::{Region, View, Walk};
 use crate::span::Span;
 use crate::types::{DType, TensorType};
@@ -109,6 +112,18 @@ impl Graph {
         debug_assert!(node.operands.iter().all(|&operand| operand < value));
         self.nodes.push(node);
         value
+    }
+
+    /// Pushes a node whose type follows from its operands, and panics for any other.
+    pub fn apply(&mut self, op: Op, operands: &[Value], origin: OriginId) -> Value {
+        let ty = self.infer(&op, operands).expect("the operands fix this primitive's type");
+        self.push(Node { op, operands: operands.into(), ty, origin })
+    }
+
+    /// Empties the graph, and keeps its memory for nodes.
+    pub fn clear(&mut self) {
+        self.nodes.clear();
+        *self = Self { nodes: self.take_nodes(), ..Self::default() };
     }
 
     pub fn len(&self) -> usize {

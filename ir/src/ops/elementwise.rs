@@ -1,0 +1,188 @@
+//! Arithmetic and the functions of one element.
+
+use std::f64::consts::{LOG2_E, LOG10_E};
+
+use super::call::{floating, numeric};
+use super::{Call, Operation, op};
+use crate::compose::Term;
+use crate::program::Arg;
+use crate::signature::{Result, refuse};
+use crate::types::DType;
+
+pub fn operations() -> Vec<Operation> {
+    vec![
+        op("add", "input, other, alpha=1", |c| scaled_pair(c).map(|(a, b)| a + b)).saving_nothing(),
+        op("sub", "input, other, alpha=1", |c| scaled_pair(c).map(|(a, b)| a - b)).saving_nothing(),
+        op("mul", "input, other", mul),
+        op("div", "input, other, rounding_mode=none", div),
+        op("floor_divide", "input, other", |c| numbers(c).map(|(a, b)| floor_divide(a, b))),
+        op("remainder", "input, other", |c| numbers(c).map(|(a, b)| a - floor_divide(a, b) * b)),
+        op("fmod", "input, other", |c| numbers(c).map(|(a, b)| a - trunc(a / b) * b)),
+        op("pow", "input, exponent", pow),
+        op("maximum", "input, other", |c| numbers(c).map(|(a, b)| a.max(b))),
+        op("minimum", "input, other", |c| numbers(c).map(|(a, b)| a.min(b))),
+        op("clamp", "input, min=none, max=none", |c| clamp(c, "min", "max")),
+        op("lerp", "input, end, weight", lerp),
+        op("neg", "input", |c| Ok(-c.numeric("input")?)).saving_nothing(),
+        op("abs", "input", |c| Ok(c.numeric("input")?.abs())),
+        op("sign", "input", |c| Ok(c.numeric("input")?.sign())).saving_nothing(),
+        op("floor", "input", |c| rounded(c, Term::floor)).saving_nothing(),
+        op("ceil", "input", |c| rounded(c, |x| -(-x).floor())).saving_nothing(),
+        op("round", "input, decimals=0!", |c| rounded(c, Term::round)).saving_nothing(),
+        op("trunc", "input", |c| rounded(c, trunc)).saving_nothing(),
+        op("square", "input", |c| Ok(power(c.numeric("input")?, 2.0))),
+        op("reciprocal", "input", |c| Ok(power(c.float("input")?, -1.0))),
+        op("sqrt", "input", |c| Ok(c.float("input")?.sqrt())),
+        op("rsqrt", "input", |c| Ok(rsqrt(c.float("input")?))),
+        op("exp", "input", |c| Ok(c.float("input")?.exp())),
+        op("expm1", "input", |c| Ok(c.float("input")?.expm1())),
+        op("log", "input", |c| Ok(c.float("input")?.log())),
+        op("log1p", "input", |c| Ok(c.float("input")?.log1p())),
+        op("log2", "input", |c| Ok(c.float("input")?.log() * LOG2_E)),
+        op("log10", "input", |c| Ok(c.float("input")?.log() * LOG10_E)),
+        op("sin", "input", |c| Ok(c.float("input")?.sin())),
+        op("cos", "input", |c| Ok(c.float("input")?.cos())),
+        op("tan", "input", |c| c.float("input").map(|x| x.sin() / x.cos())),
+        op("sinh", "input", |c| c.float("input").map(|x| (x.expm1() - (-x).expm1()) * 0.5)),
+        op("cosh", "input", |c| c.float("input").map(|x| (x.exp() + (-x).exp()) * 0.5)),
+        op("tanh", "input", |c| Ok(c.float("input")?.tanh())),
+        op("erf", "input", |c| Ok(c.float("input")?.erf())),
+        op("to", "input, dtype", |c| Ok(c.tensor("input")?.cast(c.dtype("dtype")?)))
+            .saving_nothing(),
+        op("clone", "input", |c| c.tensor("input")).saving_nothing(),
+    ]
+}
+
+fn numbers<'t>(call: &Call<'_, 't>) -> Result<(Term<'t>, Term<'t>)> {
+    let (left, right) = call.pair("input", "other")?;
+    Ok((numeric(left)?, right))
+}
+
+fn scaled_pair<'t>(call: &Call<'_, 't>) -> Result<(Term<'t>, Term<'t>)> {
+    let (left, right) = numbers(call)?;
+    if *call.arg("alpha") == Arg::Int(1) {
+        return Ok((left, right));
+    }
+    Ok((left, right * call.tape.fill_with(&right.shape(), call.scalar("alpha", right.dtype())?)))
+}
+
+fn mul<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
+    let (left, right) = call.pair("input", "other")?;
+    Ok(if left.dtype() == DType::Bool { left & right } else { left * right })
+}
+
+fn div<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
+    let (left, right) = numbers(call)?;
+    if !call.is_given("rounding_mode") {
+        return Ok(floating(left)? / right);
+    }
+    Ok(match call.choice("rounding_mode", &["trunc", "floor"])? {
+        "trunc" => trunc(left / right),
+        _ => floor_divide(left, right),
+    })
+}
+
+fn floor_divide<'t>(left: Term<'t>, right: Term<'t>) -> Term<'t> {
+    let quotient = left / right;
+    if left.dtype().is_float() {
+        return quotient.floor();
+    }
+    let rest = left - quotient * right;
+    quotient.replace(rest.ne(0.0) & rest.lt(0.0).ne(right.lt(0.0)), quotient - 1.0)
+}
+
+fn trunc(x: Term<'_>) -> Term<'_> {
+    if x.dtype().is_float() { x.lt(0.0).select(-(-x).floor(), x.floor()) } else { x }
+}
+
+fn rounded<'t>(call: &Call<'_, 't>, round: fn(Term<'t>) -> Term<'t>) -> Result<Term<'t>> {
+    let x = call.numeric("input")?;
+    Ok(if x.dtype().is_float() { round(x) } else { x })
+}
+
+fn pow<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
+    let (base, exponent) = call.pair("input", "exponent")?;
+    if call.is_tensor("exponent") {
+        return Ok(floating(base)?.pow(exponent));
+    }
+    let exponent = call.number("exponent")?;
+    if !numeric(base)?.dtype().is_float() && exponent < 0.0 {
+        refuse!(Type, "cannot raise the integers {} to a negative power", base.ty());
+    }
+    Ok(power(base, exponent))
+}
+
+/// `x` to a constant power.
+pub fn power(x: Term<'_>, exponent: f64) -> Term<'_> {
+    /// Up to here, repeated multiplication is as accurate as the general function.
+    const MULTIPLIED: f64 = 8.0;
+    let result = match exponent {
+        0.0 => return x.filled(1.0).tied_to(x),
+        1.0 => return x,
+        0.5 => return x.sqrt(),
+        -0.5 => return rsqrt(x),
+        -1.0 | -2.0 => 1.0 / multiplied(x, -exponent as u64),
+        _ if !x.dtype().is_float() => return multiplied(x, exponent as u64),
+        2.0..=MULTIPLIED if exponent.fract() == 0.0 => multiplied(x, exponent as u64),
+        _ => x.pow(exponent),
+    };
+    result.with_derivative(
+        [x],
+        [],
+        move |g, _, [x], []| [g * (power(x, exponent - 1.0) * exponent)],
+    )
+}
+
+fn multiplied(x: Term<'_>, times: u64) -> Term<'_> {
+    (0..times.ilog2()).rev().fold(x, |product, bit| match times >> bit & 1 {
+        0 => product.square(),
+        _ => product.square() * x,
+    })
+}
+
+pub fn rsqrt(x: Term<'_>) -> Term<'_> {
+    (1.0 / x.sqrt()).with_derivative([x], [], |g, y, _, []| [g * (y * y * y * -0.5)])
+}
+
+/// Clamps `input` between the arguments called `low` and `high`.
+pub fn clamp<'t>(call: &Call<'_, 't>, low: &str, high: &str) -> Result<Term<'t>> {
+    let mut x = call.numeric("input")?;
+    if !call.is_given(low) && !call.is_given(high) {
+        refuse!(Argument, "needs `{low}` or `{high}`");
+    }
+    for (name, is_low) in [(low, true), (high, false)] {
+        if call.is_given(name) {
+            let bound = call.beside(name, x)?;
+            x = if is_low { at_least(x, bound) } else { at_most(x, bound) };
+        }
+    }
+    Ok(x)
+}
+
+/// As `max`, but at a tie neither operand gets a gradient.
+pub fn at_least<'t>(x: Term<'t>, low: Term<'t>) -> Term<'t> {
+    x.max(low).with_derivative([x, low], [], |g, _, [x, low], []| larger_takes(g, x, low))
+}
+
+/// As `min`, but at a tie neither operand gets a gradient.
+pub fn at_most<'t>(x: Term<'t>, high: Term<'t>) -> Term<'t> {
+    x.min(high).with_derivative([x, high], [], |g, _, [x, high], []| {
+        [
+            x.lt(high).select(g, 0.0).sum_to(&x.shape()),
+            high.lt(x).select(g, 0.0).sum_to(&high.shape()),
+        ]
+    })
+}
+
+fn larger_takes<'t>(gradient: Term<'t>, a: Term<'t>, b: Term<'t>) -> [Term<'t>; 2] {
+    [(a, b), (b, a)].map(|(own, other)| own.gt(other).select(gradient, 0.0).sum_to(&own.shape()))
+}
+
+fn lerp<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
+    let start = call.float("input")?;
+    let end = call.beside("end", start)?;
+    let distance = end - start;
+    let weight = call.beside("weight", distance)?;
+    // Measuring from the nearer end makes both ends exact.
+    Ok(weight.abs().lt(0.5).select(start + weight * distance, end - distance * (1.0 - weight)))
+}

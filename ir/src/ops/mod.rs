@@ -1,0 +1,127 @@
+//! Every operation that a user can call, one family a file.
+//!
+//! An operation is a row of its family's table: a name, PyTorch's signature, and a function that
+//! checks the arguments and composes the result from primitives. The text form, tracing and
+//! lowering all get it from there.
+
+mod call;
+mod elementwise;
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use self::call::Call;
+use crate::compose::{Tape, Term};
+use crate::program::{Arguments, DeclId, Operand};
+use crate::signature::{Bound, Parameter, Result, Signature, refuse, within_limits};
+
+type One = for<'t> fn(&Call<'_, 't>) -> Result<Term<'t>>;
+type Many = for<'t> fn(&Call<'_, 't>) -> Result<Vec<Term<'t>>>;
+
+enum Compose {
+    One(One),
+    Many(Many),
+}
+
+pub struct Operation {
+    pub name: &'static str,
+    /// Whether PyTorch saves a tensor for the derivative, which a `backward` there frees.
+    pub saves: bool,
+    signature: Signature,
+    compose: Compose,
+}
+
+pub struct Composed<'t> {
+    /// Each is a new node.
+    pub results: SmallVec<[Term<'t>; 2]>,
+    /// The states that the operation changes.
+    pub assigned: Vec<(DeclId, Term<'t>)>,
+}
+
+static OPERATIONS: LazyLock<Vec<Operation>> = LazyLock::new(|| {
+    let families = [elementwise::operations()];
+    families.into_iter().flatten().collect()
+});
+
+pub fn all() -> impl Iterator<Item = &'static Operation> {
+    OPERATIONS.iter()
+}
+
+pub fn find(name: &str) -> Option<&'static Operation> {
+    static BY_NAME: LazyLock<FxHashMap<&str, &Operation>> =
+        LazyLock::new(|| all().map(|operation| (operation.name, operation)).collect());
+    BY_NAME.get(name).copied()
+}
+
+fn op(name: &'static str, signature: &'static str, compose: One) -> Operation {
+    Operation {
+        name,
+        saves: true,
+        signature: Signature::parse(signature),
+        compose: Compose::One(compose),
+    }
+}
+
+/// An operation with several results.
+fn op_many(name: &'static str, signature: &'static str, compose: Many) -> Operation {
+    Operation {
+        name,
+        saves: true,
+        signature: Signature::parse(signature),
+        compose: Compose::Many(compose),
+    }
+}
+
+impl Operation {
+    fn saving_nothing(self) -> Self {
+        Self { saves: false, ..self }
+    }
+
+    pub fn parameters(&self) -> &[Parameter] {
+        self.signature.parameters()
+    }
+
+    pub fn bind<'a>(&'a self, arguments: &'a Arguments) -> Result<Bound<'a>> {
+        self.signature.bind(arguments)
+    }
+
+    /// Checks a call and writes its primitives on `tape`. `read` gives each tensor argument.
+    pub fn compose<'t>(
+        &self,
+        tape: &'t Tape,
+        arguments: &Arguments,
+        read: &dyn Fn(Operand) -> Term<'t>,
+    ) -> Result<Composed<'t>> {
+        let call = Call::new(tape, self.bind(arguments)?, read);
+        let first_new = tape.graph().len();
+        let mut results: SmallVec<[Term; 2]> = match self.compose {
+            Compose::One(compose) => SmallVec::from_slice(&[compose(&call)?]),
+            Compose::Many(compose) => SmallVec::from_vec(compose(&call)?),
+        };
+        for result in &mut results {
+            within_limits(&result.shape())?;
+            if result.value.index() < first_new {
+                *result = result.copy();
+            }
+        }
+        if let Some(shape) = tape.oversize() {
+            refuse!(Limit, "needs a tensor of shape {shape:?}, and the limit is 2^40 elements");
+        }
+        Ok(Composed { results, assigned: call.into_assigned() })
+    }
+}
+
+impl PartialEq for Operation {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl fmt::Debug for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
