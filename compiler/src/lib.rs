@@ -3,12 +3,18 @@
 //! This crate is internal to `graphc`: its interface may change in any release.
 
 pub mod check;
+mod edit;
 pub mod emit;
 pub mod form;
+pub mod fuse;
+mod index;
 pub mod interpret;
 pub mod lower;
 pub mod memory;
 pub mod nest;
+pub mod pipeline;
+pub mod simplify;
+pub mod stage;
 pub mod target;
 pub mod vector;
 

@@ -5,5 +5,5 @@ mod nest;
 mod stages;
 
 pub use self::kernels::{Arg, Buffer, BufferId, Home, Kernel, Kernels, Routine, Work};
-pub use self::nest::{Access, Expr, ExprId, ExprKind, Indirect, Mode, Nest, Product, Store};
+pub use self::nest::{Access, Expr, ExprId, ExprKind, Indirect, Mode, Nest, Product, Store, neutral};
 pub use self::stages::{Call, Callee, NestId, Operand, Run, Stage, Stages, Task};

@@ -106,3 +106,91 @@ pub enum Mode {
     /// Adds to what the memory holds. Points that may meet do so in a fixed order.
     ScatterAdd(Indirect),
 }
+
+/// What a reduction of nothing gives.
+pub fn neutral(kind: Reduction, dtype: DType) -> Scalar {
+    let value = match kind {
+        Reduction::Sum => 0.0,
+        Reduction::Max => f64::NEG_INFINITY,
+        Reduction::Min => f64::INFINITY,
+    };
+    Scalar::from_f64(dtype, value)
+}
+
+impl Nest {
+    /// A nest that does nothing yet.
+    pub fn over(extents: &[usize]) -> Self {
+        Self { extents: extents.into(), product: None, body: Vec::new(), stores: Vec::new(), args: 0 }
+    }
+
+    pub fn push(&mut self, dtype: DType, kind: ExprKind) -> ExprId {
+        self.body.push(Expr { dtype, kind });
+        ExprId::new(self.body.len() - 1)
+    }
+
+    /// An access through a further argument.
+    pub fn new_access(&mut self, strides: Axes<isize>) -> Access {
+        self.args += 1;
+        Access { arg: self.args - 1, strides }
+    }
+
+    /// The extents, and then the product's depth.
+    pub fn all_extents(&self) -> Axes<usize> {
+        let depth = self.product.iter().flat_map(|product| &product.depth);
+        self.extents.iter().chain(depth).copied().collect()
+    }
+
+    pub fn accesses_mut(&mut self) -> impl Iterator<Item = &mut Access> {
+        let operands = self.product.iter_mut().flat_map(|both| [&mut both.left, &mut both.right]);
+        let in_body = self.body.iter_mut().filter_map(|expr| match &mut expr.kind {
+            ExprKind::Load(access) | ExprKind::Gather(access, _) => Some(access),
+            ExprKind::Position(access) | ExprKind::Random { counter: access, .. } => Some(access),
+            _ => None,
+        });
+        operands.chain(in_body).chain(self.stores.iter_mut().map(|store| &mut store.access))
+    }
+
+    /// Keeps these of its extents, in this order.
+    pub fn with_axes(mut self, axes: &[usize]) -> Self {
+        let rank = self.extents.len();
+        self.extents = axes.iter().map(|&axis| self.extents[axis]).collect();
+        for access in self.accesses_mut() {
+            let kept = axes.iter().map(|&axis| access.strides[axis]);
+            access.strides = kept.chain(access.strides[rank..].iter().copied()).collect();
+        }
+        for store in &mut self.stores {
+            if let Mode::CumSum { axis } = &mut store.mode {
+                *axis = axes.iter().position(|kept| kept == axis).expect("a running sum keeps its axis");
+            }
+        }
+        self
+    }
+
+    /// Runs over only the first `extent` positions of one of [`Self::all_extents`].
+    pub fn restricted(mut self, axis: usize, extent: usize) -> Self {
+        let rank = self.extents.len();
+        match &mut self.product {
+            Some(product) if axis >= rank && extent > 1 => product.depth[axis - rank] = extent,
+            Some(product) if axis >= rank => {
+                product.depth.remove(axis - rank);
+                product.left.strides.remove(axis);
+                product.right.strides.remove(axis);
+            }
+            _ if extent > 1 => self.extents[axis] = extent,
+            _ => return self.with_axes(&(0..rank).filter(|&kept| kept != axis).collect::<Axes<_>>()),
+        }
+        self
+    }
+}
+
+impl ExprKind {
+    pub fn operands_mut(&mut self) -> Vec<&mut ExprId> {
+        match self {
+            Self::Const(_) | Self::Load(_) | Self::Position(_) | Self::Product => Vec::new(),
+            Self::Gather(_, Indirect { index: a, .. }) | Self::Random { key: a, .. } => vec![a],
+            Self::Unary(_, a) | Self::Cast(a) => vec![a],
+            Self::Binary(_, a, b) | Self::Compare(_, a, b) => vec![a, b],
+            Self::Select(a, b, c) | Self::MulAdd(a, b, c) => vec![a, b, c],
+        }
+    }
+}

@@ -15,7 +15,7 @@ pub struct Stages {
     /// The kernels' buffers under the same numbers, and then scratch buffers. A buffer that only
     /// lives inside a chain is in no operand, and needs no place.
     pub buffers: Vec<Buffer>,
-    /// The scheduled kernels, in the order of the stages.
+    /// In the order of the stages. A sum that was split has become two: its parts, and their total.
     pub kernels: Vec<Kernel>,
     /// The functions to compile, all different.
     pub nests: Vec<Arc<Nest>>,
@@ -26,8 +26,7 @@ pub struct Stages {
 /// Tasks that may run at the same time. A stage starts when the one before it has ended.
 #[derive(Clone, Debug)]
 pub struct Stage {
-    /// The kernels that it computes: one, or a chain that runs block by block. A stage that
-    /// combines the partial sums of the stage before it has none.
+    /// The kernels that it computes: one, or a chain that runs block by block.
     pub kernels: Range<usize>,
     pub tasks: Vec<Task>,
     pub reads: Vec<BufferId>,

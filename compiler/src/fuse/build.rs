@@ -1,0 +1,214 @@
+//! Writes each group out as a loop nest over buffers.
+
+use std::sync::Arc;
+
+use graphc_ir::graph::{Einsum, Op, Reduction, View};
+use graphc_ir::types::Axes;
+use graphc_ir::{DType, Graph, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::group::{Group, How, Mapped, Role, Sink};
+use super::layout::Layouts;
+use crate::form::{
+    Access, Arg, Buffer, BufferId, ExprId, ExprKind, Home, Indirect, Kernel, Kernels, Mode,
+    Nest, Product, Routine, Store, Work,
+};
+use crate::index::Strided;
+
+pub fn kernels(graph: &Graph, layouts: &Layouts, groups: &[Group]) -> Kernels {
+    let mut memory = Memory { graph, layouts, buffers: Vec::new(), buffer_of: vec![None; graph.len()] };
+    let outputs = graph.outputs.iter().map(|&(_, value)| memory.locate(value).0).collect();
+    let updates = graph.updates.iter().map(|&(slot, value)| (slot, memory.locate(value).0)).collect();
+    // Last to first, so that a group knows which of its values are loaded.
+    let mut kernels: Vec<Kernel> = groups.iter().rev().filter_map(|group| kernel(&mut memory, group)).collect();
+    kernels.reverse();
+    Kernels { buffers: memory.buffers, kernels, outputs, updates }
+}
+
+/// Gives a value a buffer when it is first asked for.
+struct Memory<'a> {
+    graph: &'a Graph,
+    layouts: &'a Layouts,
+    buffers: Vec<Buffer>,
+    buffer_of: Vec<Option<BufferId>>,
+}
+
+impl Memory<'_> {
+    fn locate(&mut self, value: Value) -> (BufferId, Strided) {
+        let (value, place) = self.layouts.locate(self.graph, value);
+        let buffer = self.buffer_of[value.index()].get_or_insert_with(|| {
+            let home = match &self.graph[value].op {
+                &Op::Slot(slot) => Home::Slot(slot),
+                Op::Literal(data) => Home::Constant(data.clone()),
+                _ => Home::Arena,
+            };
+            self.buffers.push(Buffer { bytes: self.graph[value].ty.bytes(), home, value });
+            BufferId::new(self.buffers.len() - 1)
+        });
+        (*buffer, place)
+    }
+
+    fn is_read(&self, value: Value) -> bool {
+        self.buffer_of[value.index()].is_some()
+    }
+}
+
+fn kernel(memory: &mut Memory, group: &Group) -> Option<Kernel> {
+    let is_check = matches!(group.role, Role::Routine(Routine::Check { .. }));
+    if !is_check && !group.written().any(|value| memory.is_read(value)) {
+        return None;
+    }
+    if let Role::Routine(routine) = group.role {
+        let mut args = vec![Arg::Read { buffer: memory.locate(group.loads[0].0).0, offset: 0 }];
+        args.extend(group.written().map(|value| Arg::Write { buffer: memory.locate(value).0, offset: 0 }));
+        return Some(Kernel { work: Work::Routine(routine), args, value: group.value });
+    }
+    let stored: Vec<&Mapped> = group.owned.iter().filter(|own| memory.is_read(own.value)).collect();
+    let sinks: Vec<&Sink> = group.sinks.iter().filter(|sink| memory.is_read(sink.target.value)).collect();
+    let mut builder = NestBuilder {
+        graph: memory.graph,
+        memory,
+        computed: group.computed.iter().collect(),
+        known: FxHashMap::default(),
+        nest: Nest::over(&group.extents),
+        args: Vec::new(),
+        product: None,
+    };
+    for own in stored {
+        builder.store(&Sink { source: own.clone(), target: own.clone(), how: How::Write });
+    }
+    sinks.into_iter().for_each(|sink| builder.store(sink));
+    let NestBuilder { mut nest, args, product, .. } = builder;
+    if let Some((_, order)) = &product {
+        nest = nest.with_axes(order);
+    }
+    let value = product.map_or(group.value, |(value, _)| value);
+    Some(Kernel { work: Work::Nest(Arc::new(nest)), args, value })
+}
+
+struct NestBuilder<'a, 'm> {
+    graph: &'a Graph,
+    memory: &'a mut Memory<'m>,
+    computed: FxHashSet<&'a Mapped>,
+    known: FxHashMap<Mapped, ExprId>,
+    nest: Nest,
+    args: Vec<Arg>,
+    /// The product's node, and the order of axes that suits it.
+    product: Option<(Value, Axes<usize>)>,
+}
+
+/// What an access does to its buffer.
+type Use = fn(BufferId, usize) -> Arg;
+const READ: Use = |buffer, offset| Arg::Read { buffer, offset };
+const WRITE: Use = |buffer, offset| Arg::Write { buffer, offset };
+const AMEND: Use = |buffer, offset| Arg::Amend { buffer, offset };
+
+impl NestBuilder<'_, '_> {
+    fn store(&mut self, Sink { source, target, how }: &Sink) {
+        let value = self.expr(source.clone());
+        let (buffer, mut place) = self.memory.locate(target.value);
+        let (usage, mode) = match how {
+            How::Write => (WRITE, Mode::Write),
+            How::Replace => (AMEND, Mode::Write),
+            How::Add => (AMEND, Mode::Reduce { kind: Reduction::Sum, resume: true }),
+            &How::Reduce(kind) => (WRITE, Mode::Reduce { kind, resume: false }),
+            &How::CumSum(axis) => (WRITE, Mode::CumSum { axis }),
+            How::ScatterAdd { index, axis } => {
+                (AMEND, Mode::ScatterAdd(self.indirect(index.clone(), target.value, &mut place, *axis)))
+            }
+        };
+        let access = self.access(usage, buffer, place.through(&target.map), self.graph.dtype(target.value));
+        self.nest.stores.push(Store { value, access, mode });
+    }
+
+    /// Takes `axis` out of `place`, to be moved along by `index` instead.
+    fn indirect(&mut self, index: Mapped, tensor: Value, place: &mut Strided, axis: usize) -> Indirect {
+        let stride = std::mem::take(&mut place.strides[axis]);
+        Indirect { index: self.expr(index), stride, extent: self.graph.shape(tensor)[axis] }
+    }
+
+    fn access(&mut self, usage: Use, buffer: BufferId, place: Strided, dtype: DType) -> Access {
+        self.args.push(usage(buffer, place.offset * dtype.bytes()));
+        self.nest.new_access(place.strides)
+    }
+
+    fn position(&mut self, place: Strided) -> Access {
+        self.args.push(Arg::Integer(place.offset as i64));
+        self.nest.new_access(place.strides)
+    }
+
+    fn expr(&mut self, mut mapped: Mapped) -> ExprId {
+        while let Op::View(view) = &self.graph[mapped.value].op {
+            mapped = Mapped { value: self.graph[mapped.value].operands[0], map: view.then(&mapped.map) };
+        }
+        if let Some(&known) = self.known.get(&mapped) {
+            return known;
+        }
+        let node = &self.graph[mapped.value];
+        let kind = if !self.computed.contains(&mapped) {
+            let (buffer, place) = self.memory.locate(mapped.value);
+            ExprKind::Load(self.access(READ, buffer, place.through(&mapped.map), node.ty.dtype))
+        } else if node.op == Op::Again {
+            return self.expr(Mapped { value: node.operands[0], map: mapped.map });
+        } else {
+            self.compute(&mapped)
+        };
+        let id = self.nest.push(node.ty.dtype, kind);
+        self.known.insert(mapped, id);
+        id
+    }
+
+    fn compute(&mut self, Mapped { value, map }: &Mapped) -> ExprKind {
+        let node = &self.graph[*value];
+        let mapped = |index: usize| Mapped { value: node.operands[index], map: map.clone() };
+        let mut operand = |index: usize| self.expr(mapped(index));
+        match &node.op {
+            &Op::Fill(element) => ExprKind::Const(element),
+            &Op::Unary(op) => ExprKind::Unary(op, operand(0)),
+            &Op::Binary(op) => ExprKind::Binary(op, operand(0), operand(1)),
+            &Op::Compare(op) => ExprKind::Compare(op, operand(0), operand(1)),
+            Op::Select => ExprKind::Select(operand(0), operand(1), operand(2)),
+            Op::MulAdd => ExprKind::MulAdd(operand(0), operand(1), operand(2)),
+            Op::Cast => ExprKind::Cast(operand(0)),
+            &Op::Iota { axis } => {
+                let strides = (0..node.ty.rank()).map(|other| isize::from(other == axis)).collect();
+                ExprKind::Position(self.position(Strided { offset: 0, strides }.through(map)))
+            }
+            &Op::Random { stream } => {
+                let (buffer, place) = self.memory.locate(node.operands[0]);
+                let everywhere = View::of_axes(0, map.walks.iter().map(|_| None));
+                let kind = ExprKind::Load(self.access(READ, buffer, place.through(&everywhere), DType::I64));
+                let key = self.nest.push(DType::I64, kind);
+                let counter = self.position(Strided::row_major(&node.ty.shape).through(map));
+                ExprKind::Random { key, stream, counter }
+            }
+            &Op::Gather { axis } => {
+                let (buffer, mut place) = self.memory.locate(node.operands[0]);
+                let indirect = self.indirect(mapped(1), node.operands[0], &mut place, axis);
+                ExprKind::Gather(self.access(READ, buffer, place.through(map), node.ty.dtype), indirect)
+            }
+            Op::Einsum(labels) => {
+                self.nest.product = Some(self.product(*value, labels, map));
+                self.product = Some((*value, Strided::row_major(&node.ty.shape).through(map).order()));
+                ExprKind::Product
+            }
+            op => unreachable!("{op:?} is not computed point by point"),
+        }
+    }
+
+    fn product(&mut self, value: Value, labels: &Einsum, map: &View) -> Product {
+        let node = &self.graph[value];
+        let left_axes = labels.left.iter().zip(self.graph.shape(node.operands[0]));
+        let (summed, depth): (Axes<u8>, Axes<usize>) =
+            left_axes.filter(|&(label, &extent)| extent > 1 && !labels.result.contains(label)).map(|(&l, &e)| (l, e)).unzip();
+        let [left, right] = [(0, &labels.left), (1, &labels.right)].map(|(side, own)| {
+            let (buffer, place) = self.memory.locate(node.operands[side]);
+            let stride = |label: &u8| own.iter().position(|other| other == label).map_or(0, |axis| place.strides[axis]);
+            let free = Strided { offset: place.offset, strides: labels.result.iter().map(stride).collect() };
+            let mut whole = free.through(map);
+            whole.strides.extend(summed.iter().map(stride));
+            self.access(READ, buffer, whole, node.ty.dtype)
+        });
+        Product { dtype: node.ty.dtype, depth, left, right }
+    }
+}

@@ -1,0 +1,266 @@
+//! Grows a chain from the next kernel, along each of its axes in turn, and keeps the best.
+
+use std::collections::VecDeque;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::cost::{CALL, FAR, Model, NEAR, NEAR_BYTES, Residence, Split, traffic};
+use super::cut::{Cut, Move, Pending, Touch};
+use super::progress::Progress;
+use crate::form::{BufferId, Work};
+use crate::memory::may_overwrite;
+
+/// What one kernel of a chain should touch in a block, for the next to find it in the cache.
+const BLOCK_BYTES: usize = NEAR_BYTES / 2;
+/// No chain starts at a smaller buffer.
+const LEAST_BYTES: usize = 8 << 10;
+/// The search ends when this many kernels in a row have not made the chain better.
+const PATIENCE: usize = 12;
+const MOST_KERNELS: usize = 256;
+/// A chain keeps its inputs and outputs alive together, and may fill this much of the peak so.
+const PEAK_SHARE: f64 = 0.8;
+
+/// What becomes of a kernel at the front of the queue.
+#[derive(Clone, Copy)]
+pub enum Role {
+    /// It runs by itself, before the chain.
+    Before,
+    /// With the number of its cut.
+    Member(usize),
+    /// It goes back into the queue.
+    After,
+}
+
+pub struct Chain {
+    pub roles: Vec<Role>,
+    pub split: Split,
+    /// The time that it saves over running each member by itself.
+    gain: f64,
+}
+
+pub fn best(queue: &VecDeque<Pending>, progress: &Progress, model: &Model) -> Chain {
+    let mut best = Chain { roles: vec![Role::Before], split: Split::WHOLE, gain: 0.0 };
+    let seed = &queue[0];
+    if seed.touches.iter().all(|touch| !touch.writes || progress.state(touch.buffer).bytes < LEAST_BYTES) {
+        return best;
+    }
+    for (index, cut) in seed.cuts.iter().enumerate().filter(|(_, cut)| cut.extent > cut.granule) {
+        let split = Split::new(cut.extent, cut.granule, model.target.threads);
+        let chain = Growth::new(progress, model, split).grow(queue, index);
+        if chain.gain > best.gain {
+            best = chain;
+        }
+    }
+    best
+}
+
+/// How the members so far use some memory.
+#[derive(Clone, Copy)]
+struct Usage {
+    /// The stride of its rows, if every member keeps to the same ones.
+    rows: Option<usize>,
+    is_written: bool,
+    touches: usize,
+    /// What it adds to the arena for as long as something after the chain needs it.
+    charged: usize,
+}
+
+struct Growth<'a> {
+    progress: &'a Progress,
+    model: &'a Model,
+    split: Split,
+    usage: FxHashMap<BufferId, Usage>,
+    /// What the kernels that wait for the chain read, and what they write.
+    read_later: FxHashSet<BufferId>,
+    written_later: FxHashSet<BufferId>,
+    gain: f64,
+    /// The time and the bytes that each further block costs.
+    per_block: f64,
+    shared_bytes: usize,
+    most_row_bytes: usize,
+    /// Bytes of buffers that members make: those still needed, the most ever, and all else added.
+    made: usize,
+    most_made: usize,
+    added: usize,
+    allowed: usize,
+}
+
+impl<'a> Growth<'a> {
+    fn new(progress: &'a Progress, model: &'a Model, split: Split) -> Self {
+        Self {
+            progress,
+            model,
+            split,
+            usage: FxHashMap::default(),
+            read_later: FxHashSet::default(),
+            written_later: FxHashSet::default(),
+            gain: -model.barrier(split.tasks),
+            per_block: 0.0,
+            shared_bytes: 0,
+            most_row_bytes: 1,
+            made: 0,
+            most_made: 0,
+            added: 0,
+            allowed: (progress.peak_bytes as f64 * PEAK_SHARE) as usize,
+        }
+    }
+
+    fn grow(mut self, queue: &VecDeque<Pending>, seed_cut: usize) -> Chain {
+        let mut roles = Vec::new();
+        let (mut length, mut split, mut gain) = (0, self.split, 0.0);
+        for (place, pending) in queue.iter().enumerate().take(MOST_KERNELS) {
+            if matches!(pending.kernel.work, Work::Routine(_)) || place > length + PATIENCE {
+                break;
+            }
+            self.allowed = self.allowed.max(pending.live);
+            let role = if place == 0 { Role::Member(seed_cut) } else { self.role(pending, queue, place) };
+            roles.push(role);
+            match role {
+                Role::Before => self.added += pending.written_bytes(),
+                Role::After => pending.touches.iter().for_each(|touch| self.postpone(touch)),
+                Role::Member(cut) => {
+                    self.join(pending, &pending.cuts[cut]);
+                    let (blocked, total) = self.in_blocks();
+                    if place > 0 && total > gain && self.fits(blocked) {
+                        (length, split, gain) = (roles.len(), blocked, total);
+                    }
+                }
+            }
+        }
+        roles.truncate(length);
+        Chain { roles, split, gain }
+    }
+
+    fn memory(&self, touch: &Touch) -> BufferId {
+        self.progress.state(touch.buffer).memory
+    }
+
+    fn waits(&self, touch: &Touch) -> bool {
+        let memory = self.memory(touch);
+        self.written_later.contains(&memory) || (touch.writes && self.read_later.contains(&memory))
+    }
+
+    /// How the chain uses the touch's memory, if the order of the two matters.
+    fn hazard(&self, touch: &Touch) -> Option<&Usage> {
+        self.usage.get(&self.memory(touch)).filter(|usage| usage.is_written || touch.writes)
+    }
+
+    fn postpone(&mut self, touch: &Touch) {
+        let memory = self.memory(touch);
+        if touch.writes { &mut self.written_later } else { &mut self.read_later }.insert(memory);
+    }
+
+    fn has_rows(&self, touch: &Touch, step: Move) -> bool {
+        self.usage.get(&self.memory(touch)).is_some_and(|usage| usage.rows.map(Move::Rows) == Some(step))
+    }
+
+    fn role(&self, pending: &Pending, queue: &VecDeque<Pending>, place: usize) -> Role {
+        let joins = |cut: &Cut| {
+            let own = || pending.touches.iter().zip(&cut.moves).filter(|(_, step)| **step != Move::InTotal);
+            let is_safe = |(touch, &step)| !self.waits(touch) && (self.hazard(touch).is_none() || self.has_rows(touch, step));
+            let read: usize = own().map(|(touch, _)| touch.bytes).sum();
+            cut.extent == self.split.extent
+                && self.split.share().is_multiple_of(cut.granule.min(self.split.share()))
+                && cut.partial_bytes.is_none_or(|bytes| bytes * self.split.tasks * 2 <= read)
+                && own().all(is_safe)
+                && (own().any(|(touch, &step)| self.has_rows(touch, step)) || feeds(pending, cut, queue, place))
+        };
+        let gains = (0..).zip(&pending.cuts).filter(|(_, cut)| joins(cut)).map(|(index, cut)| (index, self.gain_from(pending, cut)));
+        let is_free = |touch| !self.waits(touch) && self.hazard(touch).is_none();
+        match gains.max_by(|a, b| a.1.total_cmp(&b.1)) {
+            Some((index, _)) => Role::Member(index),
+            None if !pending.has_product() && pending.written_bytes() <= 2 * NEAR_BYTES && pending.touches.iter().all(is_free) => Role::Before,
+            None => Role::After,
+        }
+    }
+
+    fn gain_from(&self, pending: &Pending, cut: &Cut) -> f64 {
+        let residence = |touch: &Touch| match self.usage.get(&self.memory(touch)) {
+            Some(usage) => usage.rows.map_or(Residence::Everywhere, Residence::Rows),
+            None => self.progress.residence(touch),
+        };
+        let is_near = |touch: &Touch, step: Move, bytes: f64| {
+            let is_there = [Residence::after(step), Residence::Everywhere].contains(&residence(touch));
+            self.has_rows(touch, step) || (is_there && step != Move::Other && bytes <= NEAR_BYTES as f64)
+        };
+        self.model.alone(pending, residence).0 - self.model.share(pending, cut, self.split, is_near)
+    }
+
+    fn join(&mut self, pending: &Pending, cut: &Cut) {
+        self.gain += self.gain_from(pending, cut);
+        self.split.granule = self.split.granule.max(cut.granule.min(self.split.share()));
+        let partial_bytes = cut.partial_bytes.unwrap_or(0);
+        self.added += partial_bytes * self.split.tasks;
+        self.shared_bytes += partial_bytes;
+        self.per_block += CALL + 2.0 * partial_bytes as f64 * NEAR;
+        let (mut row_bytes, mut ended) = (0, 0);
+        for (touch, &step) in pending.touches.iter().zip(&cut.moves) {
+            match step {
+                Move::InTotal => {
+                    self.postpone(touch);
+                    continue;
+                }
+                Move::Shared => {
+                    self.per_block += traffic(touch, touch.bytes as f64, true);
+                    self.shared_bytes += if self.usage.contains_key(&self.memory(touch)) { 0 } else { touch.bytes };
+                }
+                Move::Rows(_) | Move::Other => row_bytes += touch.bytes / cut.extent,
+            }
+            ended += self.note(pending, touch, step);
+        }
+        self.most_made = self.most_made.max(self.made);
+        self.made -= ended;
+        self.most_row_bytes = self.most_row_bytes.max(row_bytes);
+    }
+
+    /// Returns the bytes that the arena is spared if the touch ends a buffer that the chain made.
+    fn note(&mut self, pending: &Pending, touch: &Touch, step: Move) -> usize {
+        let state = self.progress.state(touch.buffer);
+        let rows = if let Move::Rows(stride) = step { Some(stride) } else { None };
+        if !self.usage.contains_key(&state.memory) {
+            let takes_over = |read: &Touch| {
+                let old = self.progress.state(read.buffer);
+                let touches = self.usage.get(&read.buffer).map(|usage| usage.touches);
+                old.is_born && old.bytes == state.bytes && touches == Some(old.touches_left) && may_overwrite(&pending.kernel, touch.buffer, read.buffer)
+            };
+            let is_new = touch.writes && !state.is_born && !pending.touches.iter().any(takes_over);
+            let charged = if is_new { state.bytes } else { 0 };
+            self.made += charged;
+            self.usage.insert(state.memory, Usage { rows, is_written: false, touches: 0, charged });
+        }
+        let Some(usage) = self.usage.get_mut(&state.memory) else { return 0 };
+        usage.rows = usage.rows.filter(|_| usage.rows == rows);
+        usage.is_written |= touch.writes;
+        usage.touches += 1;
+        if state.is_born || !usage.is_written || usage.touches != state.touches_left || state.bytes == 0 {
+            return 0;
+        }
+        // It is never written beyond the cache. This also makes a smaller arena count for something.
+        self.gain += state.bytes as f64 * self.split.fraction() * (FAR - NEAR);
+        usage.charged
+    }
+
+    /// The split with its blocks, and what the chain gains with it.
+    fn in_blocks(&self) -> (Split, f64) {
+        let split = self.split.in_blocks_of(BLOCK_BYTES / self.most_row_bytes);
+        let spilled = if self.shared_bytes > NEAR_BYTES { self.shared_bytes as f64 * (FAR - NEAR) } else { 0.0 };
+        (split, self.gain - (split.blocks() - 1) as f64 * (self.per_block + spilled))
+    }
+
+    fn fits(&self, split: Split) -> bool {
+        let blocks = (self.most_made / split.extent) * split.block * split.tasks;
+        self.progress.live_bytes + self.added + self.made + blocks <= self.allowed
+    }
+}
+
+/// Whether a kernel soon after this one could take what it writes, cut in the same way.
+fn feeds(pending: &Pending, cut: &Cut, queue: &VecDeque<Pending>, place: usize) -> bool {
+    let written = pending.touches.iter().zip(&cut.moves).find(|(touch, _)| touch.writes);
+    let Some((written, step @ Move::Rows(_))) = written else { return false };
+    let mut later = queue.iter().skip(place + 1).take(PATIENCE);
+    let reader = later.find_map(|other| {
+        let index = other.touches.iter().position(|touch| touch.buffer == written.buffer && !touch.writes)?;
+        Some(other.cuts.iter().any(|theirs| theirs.extent == cut.extent && theirs.moves[index] == *step))
+    });
+    reader.unwrap_or(false)
+}
