@@ -1,1 +1,64 @@
-//! lower
+//! From a program to pure dataflow: operations become primitives, passes become derivatives, and
+//! accumulators, optimizers and assignments become reads and updates of variables.
+
+mod accumulator;
+mod average;
+mod derivative;
+mod finite;
+mod optimizer;
+mod pass;
+mod sharing;
+mod statement;
+mod variables;
+
+use std::sync::Arc;
+
+use graphc_ir::compose::Tape;
+use graphc_ir::diagnostic::Diagnostic;
+use graphc_ir::{Graph, Program};
+
+pub use self::sharing::{Sharing, Usage};
+use self::statement::Lowering;
+pub use self::variables::{Role, SlotInfo, rate_name};
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// What other steps on the same variables need. This step's own needs are added to it.
+    pub sharing: Sharing,
+    /// Stop the step at the first result or gradient that is NaN or infinite.
+    pub finite: bool,
+    /// Average gradients over the ranks of a job before anything reads them.
+    pub data_parallel: bool,
+    /// The last local with each of these names becomes an output, after the program's own.
+    pub watch: Vec<Arc<str>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Lowered {
+    /// Its first slots are the program's declarations, in order.
+    pub graph: Graph,
+    /// One for each slot of the graph.
+    pub slots: Vec<SlotInfo>,
+    /// Does not depend on the options.
+    pub usage: Usage,
+}
+
+/// Fails only past a limit, or when a watched name is unknown.
+pub fn lower(program: &Program, options: &Options) -> Result<Lowered, Box<Diagnostic>> {
+    let lowered = lower_once(program, options)?;
+    // A step shares its variables with its own next run, and only lowering shows how it uses them.
+    let sharing = options.sharing.union(&Sharing::of([&lowered.usage], true));
+    if sharing == options.sharing {
+        return Ok(lowered);
+    }
+    drop(lowered);
+    lower_once(program, &Options { sharing, ..options.clone() })
+}
+
+fn lower_once(program: &Program, options: &Options) -> Result<Lowered, Box<Diagnostic>> {
+    let tape = Tape::default();
+    let mut lowering = Lowering::new(&tape, program, options);
+    program.statement_ids().try_for_each(|statement| lowering.statement(statement))?;
+    let (slots, usage) = lowering.finish()?;
+    Ok(Lowered { graph: tape.into_graph(), slots, usage })
+}

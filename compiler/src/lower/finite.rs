@@ -1,0 +1,69 @@
+//! The mode that stops a step at its first NaN or infinity.
+
+use graphc_ir::compose::Term;
+use graphc_ir::graph::Rule;
+use graphc_ir::program::{Action, Arg, Init, Operand, Program, Statement};
+use graphc_ir::Scalar;
+use rustc_hash::FxHashSet;
+
+/// Besides those that only move or add elements, the operations that a mask's infinities pass.
+const KEEP_MASKS: &[&str] = &[
+    "mul", "div", "where", "masked_fill", "maximum", "minimum", "log_softmax", "detach", "full",
+    "full_like", "tensor", "gather", "index_select",
+];
+
+pub struct Finite {
+    /// Tensors that may be infinite on purpose, which are checked only for NaN.
+    masks: FxHashSet<Operand>,
+    /// Parts of a custom derivative, which have no true value until a pass copies them.
+    formulas: FxHashSet<Operand>,
+}
+
+impl Finite {
+    pub fn new(program: &Program) -> Self {
+        let infinite = |value: Scalar| value.to_f64().is_infinite();
+        let masks = program.declaration_ids().filter(|&id| match &program[id].init {
+            Some(Init::Constant(value)) => infinite(*value),
+            Some(Init::Values(data)) => data.scalars().any(infinite),
+            _ => false,
+        });
+        Self { masks: masks.map(Operand::Declared).collect(), formulas: FxHashSet::default() }
+    }
+
+    /// Checks the results of a statement.
+    pub fn statement(&mut self, statement: &Statement, results: &[Term]) {
+        let name = statement.action.name();
+        let (mut mask, mut formula) = (false, name == "upstream_gradient");
+        statement.action.arguments().for_each_leaf(|arg| match arg {
+            Arg::Float(value) => mask |= value.is_infinite(),
+            Arg::Tensor(operand) => {
+                mask |= self.masks.contains(operand);
+                formula |= self.formulas.contains(operand) && name != "with_gradient";
+            }
+            _ => {}
+        });
+        match statement.action {
+            Action::Call { operation, .. } => mask &= !operation.saves || KEEP_MASKS.contains(&name),
+            Action::Assign { target, .. } if mask => drop(self.masks.insert(Operand::Declared(target))),
+            _ => {}
+        }
+        for (&local, &result) in statement.results.iter().zip(results) {
+            if formula {
+                self.formulas.insert(Operand::Local(local));
+            } else if mask {
+                self.masks.insert(Operand::Local(local));
+                if result.dtype().is_float() {
+                    check(result.max(-1.0).min(1.0));
+                }
+            } else {
+                check(result);
+            }
+        }
+    }
+}
+
+pub fn check(value: Term) {
+    if value.dtype().is_float() {
+        value.check(Rule::Finite);
+    }
+}
