@@ -8,7 +8,7 @@ use self::greedy::Conflicts;
 /// Steps of search that a step's arena may take: a few tens of milliseconds.
 const ARENA_WORK: u64 = 12_000_000;
 /// Steps of search that [`pack`] may take: some seconds.
-const PACK_WORK: u64 = 6_000_000_000;
+const PACK_WORK: u64 = 4_000_000_000;
 /// An arena within one part in this many of its lower bound is not worth a search.
 const CLOSE_ENOUGH: usize = 400;
 /// How often first fit is tried again with the blocks that ended too high moved forward.

@@ -1,57 +1,80 @@
 //! Exact search for a placement within a capacity, after the method of MiniMalloc (Moffitt,
 //! ASPLOS 2023).
 //!
-//! Any placement can be lowered until each block rests on another or on the floor, and its blocks
-//! listed by offset and then by a fixed rank. So the search chooses only which block comes next in
-//! that list, drops it as far as it falls, and meets each lowered placement once.
+//! Any placement can be lowered until each block rests on another or on the floor. So the search
+//! builds from the bottom and never chooses an offset. It takes a block that would fall lowest,
+//! and either drops it there or rules that it rests on some block that is still to come. That
+//! meets each lowered placement once.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use super::greedy::Conflicts;
 use super::{Block, totals};
 
 /// The search recurses once for each block.
 pub const MOST_BLOCKS: usize = 1024;
-/// The work that each ranking gets in its first turn, for each block.
-const FIRST_TURN: u64 = 2_000;
+/// The work that the first turn gets, for each block. Later turns get slowly more.
+const FIRST_TURN: u64 = 3_000;
 
-/// What makes a block go first among those that would lie at the same offset.
+/// A part is large if it has one in this many of all the blocks.
+const LARGE_PART: usize = 8;
+/// The turns that each part gets when a span falls into several large ones.
+const INNER_TURNS: usize = 32;
+/// The turns that rank the blocks without noise.
+const PLAIN_TURNS: u64 = 5;
+
+/// What makes a block go first among those that would fall equally low.
 #[derive(Clone, Copy)]
 enum Trait {
     Length,
     Area,
     /// The most bytes that are alive with it.
     Crowding,
+    /// How often the search has failed at the worst of its times.
+    Trouble,
 }
 
-const RANKINGS: [[Trait; 3]; 3] = [
+const RANKINGS: [[Trait; 3]; 5] = [
     [Trait::Length, Trait::Area, Trait::Crowding],
     [Trait::Crowding, Trait::Area, Trait::Length],
+    [Trait::Trouble, Trait::Length, Trait::Area],
     [Trait::Crowding, Trait::Length, Trait::Area],
+    [Trait::Trouble, Trait::Area, Trait::Length],
 ];
 
-/// Offsets within `capacity`, unless there are none or `work` steps do not find them. One ranking
-/// can take a million times as long as another, so they take turns that double in length.
-pub fn search(blocks: &[Block], capacity: usize, mut work: u64) -> Option<Vec<usize>> {
+/// Which of the blocks that would fall equally low are looked at first.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Focus {
+    /// Those at the time with the fewest of them for each failure there.
+    Troubled,
+    Anywhere,
+    /// Those at the time with the least room to spare.
+    Tightest,
+}
+
+const FOCUSES: [Focus; 4] = [Focus::Troubled, Focus::Anywhere, Focus::Troubled, Focus::Tightest];
+
+/// Offsets within `capacity`, unless there are none or `work` steps do not find them. One way of
+/// choosing can take a million times as long as another, so they take turns that grow in length.
+pub fn search(blocks: &[Block], capacity: usize, work: u64) -> Option<Vec<usize>> {
     let mut search = Search::new(blocks, capacity)?;
     let mut by_birth: Vec<u32> = (0..blocks.len() as u32).collect();
     by_birth.retain(|&block| blocks[block as usize].size > 0);
     by_birth.sort_by_key(|&block| blocks[block as usize].lower);
-    for span in search.spans(&by_birth) {
-        let first_turn = FIRST_TURN * span.len() as u64;
-        for (turn, ranking) in RANKINGS.into_iter().cycle().enumerate() {
-            let allowance = work.min(first_turn << (turn / RANKINGS.len()));
-            (search.ranking, search.work) = (ranking, allowance);
-            let outcome = search.solve(span);
-            work -= allowance - search.work;
-            match outcome {
-                Outcome::Found => break,
-                Outcome::OutOfWork if work > 0 => {}
-                Outcome::OutOfWork | Outcome::Impossible => return None,
-            }
-        }
-    }
-    Some(search.offsets)
+    search.work = work;
+    let is_solved = |span| search.solve_in_turns(span, usize::MAX) == Outcome::Found;
+    spans(blocks, &by_birth).into_iter().all(is_solved).then_some(search.offsets)
+}
+
+/// Cuts blocks, listed by birth, wherever none is alive on both sides.
+fn spans<'b>(blocks: &[Block], listed: &'b [u32]) -> Vec<&'b [u32]> {
+    let mut end = 0;
+    let joined = |&before: &u32, &after: &u32| {
+        end = end.max(blocks[before as usize].upper);
+        blocks[after as usize].lower < end
+    };
+    listed.chunk_by(joined).collect()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,8 +84,16 @@ enum Outcome {
     OutOfWork,
 }
 
-/// Stands for the floor of a block that has been placed.
-const PLACED: usize = usize::MAX;
+/// Where a block that has no place yet could go.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Height {
+    /// How far it would fall now.
+    floor: usize,
+    /// The lowest offset that it may still get. It can be dropped only when the two are equal.
+    least: usize,
+}
+
+const PLACED: Height = Height { floor: usize::MAX, least: usize::MAX };
 
 struct Search<'a> {
     blocks: &'a [Block],
@@ -72,14 +103,20 @@ struct Search<'a> {
     alive: Vec<Vec<u32>>,
     /// For each time, the bytes that are still to be placed.
     unplaced: Vec<usize>,
-    /// For each block, how far it would fall now.
-    floors: Vec<usize>,
-    /// The earlier floors of the blocks that were raised.
-    trail: Vec<(u32, usize)>,
+    /// For each time, how often they did not fit.
+    failures: Vec<usize>,
+    heights: Vec<Height>,
+    /// The earlier heights of the blocks that were changed.
+    trail: Vec<(u32, Height)>,
     ranking: [Trait; 3],
+    focus: Focus,
+    /// How many turns have begun. It seeds the noise that makes each differ from the others.
+    turn: u64,
     ranks: Vec<u32>,
     offsets: Vec<usize>,
+    /// The steps that are left, in all and to this turn.
     work: u64,
+    turn_work: u64,
 }
 
 impl<'a> Search<'a> {
@@ -89,146 +126,231 @@ impl<'a> Search<'a> {
         for (index, block) in blocks.iter().enumerate() {
             alive[block.lower..block.upper].iter_mut().for_each(|list| list.push(index as u32));
         }
-        Some(Self {
+        unplaced.iter().all(|&bytes| bytes <= capacity).then_some(Self {
             blocks,
             capacity,
             conflicts: Conflicts::new(blocks)?.lists,
             alive,
+            failures: vec![0; unplaced.len()],
             unplaced,
-            floors: vec![0; blocks.len()],
+            heights: vec![Height::default(); blocks.len()],
             trail: Vec::new(),
             ranking: RANKINGS[0],
+            focus: FOCUSES[0],
+            turn: 0,
             ranks: vec![0; blocks.len()],
             offsets: vec![0; blocks.len()],
             work: 0,
+            turn_work: 0,
         })
     }
 
     fn spend(&mut self, steps: usize) {
         self.work = self.work.saturating_sub(steps as u64);
+        self.turn_work = self.turn_work.saturating_sub(steps as u64);
     }
 
-    /// Cuts blocks, listed by birth, wherever none is alive on both sides.
-    fn spans<'b>(&self, blocks: &'b [u32]) -> Vec<&'b [u32]> {
-        let mut end = 0;
-        let joined = |&before: &u32, &after: &u32| {
-            end = end.max(self.blocks[before as usize].upper);
-            self.blocks[after as usize].lower < end
-        };
-        blocks.chunk_by(joined).collect()
-    }
-
-    /// Places a span, which is listed by birth, and leaves the floors as they were.
-    fn solve(&mut self, span: &[u32]) -> Outcome {
-        let key = |&index: &u32| {
-            let Block { lower, upper, size } = self.blocks[index as usize];
-            Reverse(self.ranking.map(|by| match by {
-                Trait::Length => (upper - lower) as u128,
-                Trait::Area => (upper - lower) as u128 * size as u128,
-                Trait::Crowding => {
-                    self.unplaced[lower..upper].iter().max().map_or(0, |&b| b as u128)
-                }
-            }))
-        };
-        let mut ranked = span.to_vec();
-        ranked.sort_by_cached_key(key);
-        self.spend(20 * span.len());
-
-        let outer: Vec<u32> = span.iter().map(|&block| self.ranks[block as usize]).collect();
-        ranked.iter().zip(0..).for_each(|(&block, rank)| self.ranks[block as usize] = rank);
-        let outcome = self.extend(span, (0, 0));
-        span.iter().zip(outer).for_each(|(&block, rank)| self.ranks[block as usize] = rank);
+    /// The work of these turns is not charged to the turn that they are part of.
+    fn solve_in_turns(&mut self, span: &[u32], turns: usize) -> Outcome {
+        let outer = (self.ranking, self.focus, self.turn_work);
+        let mut allowance = FIRST_TURN * span.len() as u64;
+        let mut outcome = Outcome::OutOfWork;
+        for _ in 0..turns {
+            if outcome != Outcome::OutOfWork || self.work == 0 {
+                break;
+            }
+            self.ranking = RANKINGS[self.turn as usize % RANKINGS.len()];
+            self.focus = FOCUSES[self.turn as usize % FOCUSES.len()];
+            self.turn_work = allowance;
+            self.turn += 1;
+            self.failures.iter_mut().for_each(|failures| *failures /= 2);
+            outcome = self.solve(span);
+            allowance += allowance / 128;
+        }
+        (self.ranking, self.focus, self.turn_work) = outer;
         outcome
     }
 
-    /// Tries each block of a span as the next, after one with the offset and rank `last`.
-    fn extend(&mut self, span: &[u32], last: (usize, u32)) -> Outcome {
-        if self.work == 0 {
-            return Outcome::OutOfWork;
-        }
-        let (start, mut end, mut lowest_top) = (self.blocks[span[0] as usize].lower, 0, usize::MAX);
-        for &index in span {
-            let block = &self.blocks[index as usize];
-            end = end.max(block.upper);
-            lowest_top = lowest_top.min(self.floors[index as usize] + block.size);
-        }
-        // Nothing later lies lower than the next block, so at every time the rest must fit above
-        // it. And if a block would fit wholly beneath the next, that is no lowered placement.
-        let fullest = self.unplaced[start..end].iter().copied().max().unwrap_or(0);
-        let Some(room) = self.capacity.checked_sub(fullest) else { return Outcome::Impossible };
-        let highest = room.min(lowest_top - 1);
-        let place =
-            |&index: &u32| ((self.floors[index as usize], self.ranks[index as usize]), index);
-        let mut choices: Vec<_> = span
-            .iter()
-            .map(place)
-            .filter(|&(place, _)| place >= last && place.0 <= highest)
-            .collect();
-        choices.sort_unstable();
-        self.spend(50 + 2 * span.len() + (end - start) / 2);
+    /// Ranks and places a span, which is listed by birth, and leaves the heights as they were.
+    fn solve(&mut self, span: &[u32]) -> Outcome {
+        let key = |&index: &u32| {
+            let Block { lower, upper, size } = self.blocks[index as usize];
+            let most = |by_time: &[usize]| by_time[lower..upper].iter().copied().max().unwrap_or(0);
+            let weight = self.weight(index);
+            let traits = self.ranking.map(|by| match by {
+                Trait::Length => upper - lower,
+                Trait::Area => size.saturating_mul(upper - lower),
+                Trait::Crowding => most(&self.unplaced),
+                Trait::Trouble => most(&self.failures),
+            });
+            Reverse(traits.map(|amount| amount.saturating_mul(weight)))
+        };
+        let mut ranked = span.to_vec();
+        ranked.sort_by_cached_key(key);
+        self.spend(30 * span.len());
+        ranked.iter().zip(0..).for_each(|(&block, rank)| self.ranks[block as usize] = rank);
+        self.extend(span)
+    }
 
-        for (place, index) in choices {
-            let mark = self.trail.len();
-            let (fits, has_company) = self.place(index as usize);
-            let outcome =
-                if fits { self.place_rest(span, index, place) } else { Outcome::Impossible };
-            self.take_back(index as usize, mark);
-            // A block that meets no other loses nothing by going first.
-            if outcome != Outcome::Impossible || !has_company {
-                return outcome;
+    /// What a block's traits count for in this turn: up to a quarter more, by chance.
+    fn weight(&self, block: u32) -> usize {
+        if self.turn <= PLAIN_TURNS {
+            return 1;
+        }
+        let mixed = (self.turn << 32 | u64::from(block)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        let mixed = (mixed ^ mixed >> 29).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+        1024 + (mixed >> 56) as usize
+    }
+
+    fn extend(&mut self, span: &[u32]) -> Outcome {
+        let start = self.trail.len();
+        let outcome = loop {
+            if self.work.min(self.turn_work) == 0 {
+                break Outcome::OutOfWork;
             }
-        }
-        Outcome::Impossible
+            let Some(index) = self.choose(span) else { break Outcome::Impossible };
+            let mark = self.trail.len();
+            let outcome =
+                if self.place(index) { self.place_rest(span, index) } else { Outcome::Impossible };
+            let Block { lower, upper, size } = self.blocks[index];
+            self.unplaced[lower..upper].iter_mut().for_each(|bytes| *bytes += size);
+            self.undo(mark);
+            if outcome != Outcome::Impossible || !self.postpone(index) {
+                break outcome;
+            }
+        };
+        self.undo(start);
+        outcome
     }
 
-    fn place_rest(&mut self, span: &[u32], placed: u32, last: (usize, u32)) -> Outcome {
-        let rest: Vec<u32> = span.iter().copied().filter(|&block| block != placed).collect();
+    /// One of the blocks that would fall lowest, unless the span is lost.
+    fn choose(&mut self, span: &[u32]) -> Option<usize> {
+        let (mut offset, mut lowest_top, mut end) = (usize::MAX, usize::MAX, 0);
+        for index in span.iter().map(|&index| index as usize) {
+            let Height { floor, least } = self.heights[index];
+            if floor == least {
+                offset = offset.min(floor);
+            }
+            lowest_top = lowest_top.min(floor + self.blocks[index].size);
+            end = end.max(self.blocks[index].upper);
+        }
+        let times = self.blocks[span[0] as usize].lower..end;
+        self.spend(30 + 3 * span.len() + times.len());
+        // Nothing to come lies lower than this block, so at every time the rest must fit above it.
+        // And if another would fit wholly beneath it, this is no lowered placement.
+        let fullest = self.unplaced[times.clone()].iter().copied().max().unwrap_or(0);
+        if offset >= lowest_top || offset + fullest > self.capacity {
+            return None;
+        }
+
+        let mut lowest: Vec<usize> = span.iter().map(|&index| index as usize).collect();
+        lowest.retain(|&index| self.heights[index] == Height { floor: offset, least: offset });
+        if lowest.len() > 1 && self.focus != Focus::Anywhere {
+            self.spend(2 * times.len());
+            let time = self.time_in_focus(&lowest, times, offset);
+            lowest.retain(|&i| (self.blocks[i].lower..self.blocks[i].upper).contains(&time));
+        }
+        lowest.into_iter().min_by_key(|&index| self.ranks[index])
+    }
+
+    fn time_in_focus(&self, lowest: &[usize], times: Range<usize>, offset: usize) -> usize {
+        let mut changes = vec![0_isize; times.len() + 1];
+        for &index in lowest {
+            changes[self.blocks[index].lower - times.start] += 1;
+            changes[self.blocks[index].upper - times.start] -= 1;
+        }
+        let mut choices = 0_usize;
+        let urgencies = times.zip(changes).filter_map(|(time, change)| {
+            choices = choices.wrapping_add_signed(change);
+            (choices > 0).then(|| {
+                let spare = self.capacity - offset - self.unplaced[time];
+                let ways = choices + usize::from(spare > 0);
+                match self.focus {
+                    Focus::Troubled => ((ways << 20) / (1 + self.failures[time]), spare, time),
+                    _ => (spare, choices, time),
+                }
+            })
+        });
+        urgencies.min().map_or(0, |(_, _, time)| time)
+    }
+
+    fn place_rest(&mut self, span: &[u32], placed: usize) -> Outcome {
+        let rest: Vec<u32> = span.iter().copied().filter(|&b| b as usize != placed).collect();
         self.spend(2 * span.len());
-        match self.spans(&rest)[..] {
-            [whole] => self.extend(whole, last),
-            ref parts => (parts.iter().map(|part| self.solve(part)))
-                .find(|&outcome| outcome != Outcome::Found)
-                .unwrap_or(Outcome::Found),
+        let parts = spans(self.blocks, &rest);
+        if let [whole] = parts[..] {
+            return self.extend(whole);
         }
+        // With turns of their own, large parts need not all be lucky at once.
+        let is_large = |part: &[u32]| part.len() * LARGE_PART >= self.blocks.len();
+        let are_rivals = parts.iter().filter(|part| is_large(part)).count() > 1;
+        let solve = |part: &&[u32]| match are_rivals {
+            true => self.solve_in_turns(part, INNER_TURNS),
+            false => self.solve(part),
+        };
+        parts.iter().map(solve).find(|&outcome| outcome != Outcome::Found).unwrap_or(Outcome::Found)
     }
 
-    /// Drops a block. Says whether the rest may still fit, and whether any of it meets the block.
-    fn place(&mut self, index: usize) -> (bool, bool) {
+    /// Drops a block, and says whether the rest may still fit.
+    fn place(&mut self, index: usize) -> bool {
         let Block { lower, upper, size } = self.blocks[index];
-        let offset = std::mem::replace(&mut self.floors[index], PLACED);
-        self.offsets[index] = offset;
-        self.trail.push((index as u32, offset));
+        self.offsets[index] = self.heights[index].floor;
+        let top = self.offsets[index] + size;
+        self.trail.push((index as u32, std::mem::replace(&mut self.heights[index], PLACED)));
         self.unplaced[lower..upper].iter_mut().for_each(|bytes| *bytes -= size);
 
-        let (mut start, mut end, mut has_company) = (lower, upper, false);
+        let (mut start, mut end) = (lower, upper);
         for &other in &self.conflicts[index] {
-            let floor = &mut self.floors[other as usize];
-            has_company |= *floor != PLACED;
-            if *floor < offset + size {
-                self.trail.push((other, std::mem::replace(floor, offset + size)));
+            let height = &mut self.heights[other as usize];
+            if height.floor < top {
+                self.trail.push((other, *height));
+                *height = Height { floor: top, least: height.least.max(top) };
                 start = start.min(self.blocks[other as usize].lower);
                 end = end.max(self.blocks[other as usize].upper);
             }
         }
-        // At each time, some block must still be low enough to be the lowest of the rest.
-        let mut steps = self.conflicts[index].len() + (end - start);
-        let fits = (start..end).all(|time| {
-            let room = self.capacity - self.unplaced[time];
-            let is_low = |&block: &u32| {
-                steps += 1;
-                self.floors[block as usize] <= room
-            };
-            offset + size <= room || self.unplaced[time] == 0 || self.alive[time].iter().any(is_low)
-        });
-        self.spend(steps);
-        (fits, has_company)
+        self.spend(self.conflicts[index].len());
+        self.may_fit(start..end, top)
     }
 
-    fn take_back(&mut self, index: usize, mark: usize) {
-        let Block { lower, upper, size } = self.blocks[index];
-        self.unplaced[lower..upper].iter_mut().for_each(|bytes| *bytes += size);
-        for (block, floor) in self.trail.drain(mark..) {
-            self.floors[block as usize] = floor;
+    /// Rules that a block rests on one that is still to come, and says whether the rest may fit.
+    fn postpone(&mut self, index: usize) -> bool {
+        let (block, height) = (self.blocks[index], self.heights[index]);
+        let others = self.conflicts[index].iter().map(|&other| other as usize);
+        // Of two equal blocks, it is no use trying the second where the first has failed.
+        let (twins, supports): (Vec<_>, Vec<_>) = others
+            .filter(|&other| self.heights[other] != PLACED)
+            .partition(|&other| self.blocks[other] == block && self.heights[other] == height);
+        let top =
+            |&other: &usize| self.heights[other].least.max(height.floor) + self.blocks[other].size;
+        let Some(least) = supports.iter().map(top).min() else { return false };
+        for twin in twins.into_iter().chain([index]) {
+            self.trail.push((twin as u32, height));
+            self.heights[twin].least = least;
+        }
+        self.spend(30 + 2 * self.conflicts[index].len());
+        least + block.size <= self.capacity && self.may_fit(block.lower..block.upper, least)
+    }
+
+    /// After some blocks were raised to `raised`: whether at each time there is still one that is
+    /// low enough to be the lowest of the rest.
+    fn may_fit(&mut self, times: Range<usize>, raised: usize) -> bool {
+        let mut steps = times.len();
+        let failure = times.into_iter().find(|&time| {
+            let room = self.capacity - self.unplaced[time];
+            let is_too_high = |&block: &u32| {
+                steps += 1;
+                self.heights[block as usize].least > room
+            };
+            raised > room && self.unplaced[time] > 0 && self.alive[time].iter().all(is_too_high)
+        });
+        self.spend(steps);
+        failure.inspect(|&time| self.failures[time] += 1).is_none()
+    }
+
+    fn undo(&mut self, mark: usize) {
+        for (block, height) in self.trail.drain(mark..).rev() {
+            self.heights[block as usize] = height;
         }
     }
 }
