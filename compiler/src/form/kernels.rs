@@ -95,6 +95,25 @@ pub enum Arg {
     Integer(i64),
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Address {
+    pub buffer: BufferId,
+    pub offset: usize,
+    pub is_written: bool,
+}
+
+impl Arg {
+    pub fn address(self) -> Option<Address> {
+        match self {
+            Self::Read { buffer, offset } => Some(Address { buffer, offset, is_written: false }),
+            Self::Write { buffer, offset } | Self::Amend { buffer, offset } => {
+                Some(Address { buffer, offset, is_written: true })
+            }
+            Self::Integer(_) => None,
+        }
+    }
+}
+
 impl Kernel {
     /// May list a buffer twice.
     pub fn reads(&self) -> impl Iterator<Item = BufferId> + '_ {

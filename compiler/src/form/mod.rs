@@ -1,9 +1,12 @@
 //! The forms that pass between the stages of the back end, in order.
 
 mod kernels;
+mod listing;
 mod nest;
+mod reach;
 mod stages;
 
-pub use self::kernels::{Arg, Buffer, BufferId, Home, Kernel, Kernels, Routine, Work};
+pub use self::kernels::{Address, Arg, Buffer, BufferId, Home, Kernel, Kernels, Routine, Work};
 pub use self::nest::{Access, Expr, ExprId, ExprKind, Indirect, Mode, Nest, Product, Store, neutral};
+pub use self::reach::{Purpose, Reach};
 pub use self::stages::{Call, Callee, NestId, Operand, Run, Stage, Stages, Task};

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::cost::{Model, Residence, Split};
-use super::cut::{Move, Pending, address, reaches};
+use super::cut::{Move, Pending};
 use super::partial::{self, Parts, Sums};
 use super::progress::Progress;
-use crate::form::{Arg, Buffer, BufferId, Call, Callee, Home, Nest, NestId, Operand, Run, Stage, Stages, Task, Work};
+use crate::form::{Address, Arg, Buffer, BufferId, Call, Callee, Home, Nest, NestId, Operand, Run, Stage, Stages, Task, Work};
 use crate::memory::{ALIGNMENT, Block, may_overwrite, pack_quickly};
 use crate::nest;
 
@@ -176,7 +176,7 @@ impl<'a> StageWriter<'a> {
 
         // An integer counts elements; an address, bytes.
         let mut units = vec![1; operands.len()];
-        reaches(whole).iter().for_each(|reach| units[reach.access.arg] = reach.dtype.bytes() as i64);
+        whole.reaches().iter().for_each(|reach| units[reach.access.arg] = reach.dtype.bytes() as i64);
         for access in nest.accesses_mut() {
             let (operand, unit) = (&mut operands[access.arg], units[access.arg]);
             let step = access.strides.get(cut.axis).map_or(0, |&stride| stride as i64 * unit);
@@ -224,8 +224,8 @@ struct Rows {
 }
 
 fn at_start(arg: Arg, skipped: usize) -> Operand {
-    match (arg, address(arg)) {
-        (_, Some((buffer, offset, _))) => Operand { buffer: Some(buffer), offset: (offset + skipped) as i64, stride: 0 },
+    match (arg, arg.address()) {
+        (_, Some(Address { buffer, offset, .. })) => Operand { buffer: Some(buffer), offset: (offset + skipped) as i64, stride: 0 },
         (Arg::Integer(offset), _) => Operand { buffer: None, offset, stride: 0 },
         _ => unreachable!("an argument is an address or an integer"),
     }

@@ -1,11 +1,10 @@
 //! What a kernel looks like when it is cut along each of its axes.
 
-use graphc_ir::DType;
 use graphc_ir::types::Axes;
 use smallvec::SmallVec;
 
 use super::cost::Model;
-use crate::form::{Access, Arg, Buffer, BufferId, ExprKind, Indirect, Kernel, Mode, Nest, Work};
+use crate::form::{Address, Buffer, BufferId, Kernel, Mode, Nest, Purpose, Reach, Store, Work};
 
 /// Threads never share a line of the cache, or a vector.
 const LINE_BYTES: usize = 64;
@@ -60,54 +59,10 @@ pub enum Move {
     InTotal,
 }
 
-/// An access as the nest has it.
-pub struct Reach<'a> {
-    pub access: &'a Access,
-    pub dtype: DType,
-    indirect: Option<&'a Indirect>,
-    kind: Kind,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
-    Operand,
-    Load,
-    Store,
-    Reduce,
-}
-
-pub fn reaches(nest: &Nest) -> Vec<Reach<'_>> {
-    let reach = |access, dtype, indirect, kind| Reach { access, dtype, indirect, kind };
-    let operands = nest.product.iter().flat_map(|both| [&both.left, &both.right].map(|side| reach(side, both.dtype, None, Kind::Operand)));
-    let loads = nest.body.iter().filter_map(|expr| match &expr.kind {
-        ExprKind::Load(access) => Some(reach(access, expr.dtype, None, Kind::Load)),
-        ExprKind::Gather(access, indirect) => Some(reach(access, expr.dtype, Some(indirect), Kind::Load)),
-        _ => None,
-    });
-    let stores = nest.stores.iter().map(|store| {
-        let dtype = nest.body[store.value.index()].dtype;
-        match &store.mode {
-            Mode::ScatterAdd(indirect) => reach(&store.access, dtype, Some(indirect), Kind::Store),
-            Mode::Reduce { .. } => reach(&store.access, dtype, None, Kind::Reduce),
-            Mode::Write | Mode::CumSum { .. } => reach(&store.access, dtype, None, Kind::Store),
-        }
-    });
-    operands.chain(loads).chain(stores).collect()
-}
-
-/// The buffer and the offset of an address, and whether it is written.
-pub fn address(arg: Arg) -> Option<(BufferId, usize, bool)> {
-    match arg {
-        Arg::Read { buffer, offset } => Some((buffer, offset, false)),
-        Arg::Write { buffer, offset } | Arg::Amend { buffer, offset } => Some((buffer, offset, true)),
-        Arg::Integer(_) => None,
-    }
-}
-
 impl Pending {
     pub fn new(kernel: Kernel, live: usize, buffers: &[Buffer], model: &Model) -> Self {
         let whole = |arg: usize| {
-            let (buffer, _, writes) = address(kernel.args[arg])?;
+            let Address { buffer, is_written: writes, .. } = kernel.args[arg].address()?;
             Some(Touch { arg, buffer, writes, bytes: buffers[buffer.index()].bytes, is_packed: false })
         };
         let work = model.work(&kernel);
@@ -115,14 +70,13 @@ impl Pending {
             let touches = (0..kernel.args.len()).filter_map(whole).collect();
             return Self { touches, cuts: Vec::new(), work, live, kernel };
         };
-        let (extents, reaches) = (nest.all_extents(), reaches(nest));
+        let (extents, reaches) = (nest.all_extents(), nest.reaches());
         let touch = |reach: &Reach| {
             let whole = whole(reach.access.arg).expect("loads and stores have addresses");
-            let points = reach.axes(&extents).map(|(extent, _)| extent).fold(1, usize::saturating_mul);
             let across = nest.extents.len().checked_sub(1).map(|axis| reach.access.strides[axis]);
             Touch {
-                bytes: whole.bytes.min(points.saturating_mul(reach.dtype.bytes())),
-                is_packed: reach.kind == Kind::Operand && !matches!(across, None | Some(0 | 1)),
+                bytes: whole.bytes.min(reach.bytes(&extents)),
+                is_packed: reach.purpose == Purpose::Operand && !matches!(across, None | Some(0 | 1)),
                 ..whole
             }
         };
@@ -141,15 +95,6 @@ impl Pending {
     }
 }
 
-impl Reach<'_> {
-    /// The extent, and the stride in elements, of each axis along which it moves.
-    fn axes(&self, extents: &[usize]) -> impl Iterator<Item = (usize, isize)> {
-        let direct = extents.iter().copied().zip(self.access.strides.iter().copied());
-        let indirect = self.indirect.map(|indirect| (indirect.extent, indirect.stride));
-        direct.chain(indirect).filter(|&(_, stride)| stride != 0)
-    }
-}
-
 struct Cutter<'a> {
     kernel: &'a Kernel,
     nest: &'a Nest,
@@ -161,7 +106,7 @@ struct Cutter<'a> {
 
 impl Cutter<'_> {
     fn cut(&self, axis: usize) -> Option<Cut> {
-        let is_ordered = |store: &crate::form::Store| match store.mode {
+        let is_ordered = |store: &Store| match store.mode {
             Mode::CumSum { axis: along } => along == axis,
             Mode::ScatterAdd(_) => store.access.strides[axis] == 0,
             _ => false,
@@ -171,7 +116,7 @@ impl Cutter<'_> {
         }
         let in_depth = axis >= self.nest.extents.len();
         let in_total = |reach: &Reach| {
-            if in_depth { reach.kind != Kind::Operand } else { reach.kind == Kind::Reduce && reach.access.strides[axis] == 0 }
+            if in_depth { reach.purpose != Purpose::Operand } else { reach.purpose == Purpose::Reduce && reach.access.strides[axis] == 0 }
         };
         let each = || self.reaches.iter().zip(self.touches);
         let moves = each().map(|(reach, touch)| if in_total(reach) { Move::InTotal } else { self.step(reach, touch, axis) });
@@ -198,13 +143,16 @@ impl Cutter<'_> {
             return if stride == 0 { Move::Shared } else { Move::Other };
         }
         let period = stride * self.extents[axis] as isize;
-        let offset = address(self.kernel.args[touch.arg]).map_or(0, |(_, offset, _)| offset) as isize / element;
+        let offset = self.kernel.args[touch.arg].address().map_or(0, |address| address.offset) as isize / element;
         let (mut low, mut high) = (offset % period, offset % period);
-        for (extent, other) in reach.axes(self.extents).filter(|&(_, other)| other % period != 0) {
-            let span = other * (extent as isize - 1);
-            (low, high) = (low + span.min(0), high + span.max(0));
+        for (other, (&extent, &step)) in self.extents.iter().zip(&reach.access.strides).enumerate() {
+            if other != axis && step % period != 0 {
+                let span = step * (extent as isize - 1);
+                (low, high) = (low + span.min(0), high + span.max(0));
+            }
         }
-        let fills_periods = self.buffers[touch.buffer.index()].bytes.is_multiple_of((period * element) as usize);
-        if fills_periods && low >= 0 && high < period { Move::Rows((stride * element) as usize) } else { Move::Other }
+        let bytes = self.buffers[touch.buffer.index()].bytes;
+        let is_in_rows = bytes.is_multiple_of((period * element) as usize) && low >= 0 && high < stride;
+        if is_in_rows { Move::Rows((stride * element) as usize) } else { Move::Other }
     }
 }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::cost::Residence;
-use super::cut::{Touch, address};
+use super::cut::Touch;
 use crate::form::{BufferId, Home, Kernel, Kernels};
 
 #[derive(Clone, Copy)]
@@ -80,5 +80,5 @@ impl Progress {
 }
 
 fn buffers(kernel: &Kernel) -> impl Iterator<Item = BufferId> {
-    kernel.args.iter().filter_map(|&arg| Some(address(arg)?.0))
+    kernel.args.iter().filter_map(|&arg| Some(arg.address()?.buffer))
 }
