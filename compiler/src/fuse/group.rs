@@ -4,6 +4,7 @@ use graphc_ir::graph::{Reduction, View};
 use graphc_ir::types::Axes;
 use graphc_ir::{Shape, Value};
 
+use super::lanes::Lanes;
 use crate::form::Routine;
 
 /// The most nodes in one kernel. It bounds the time to compile one, and the depth of `build`.
@@ -36,6 +37,7 @@ pub struct Group {
     /// What it loads, with a map where it reads the value point by point.
     pub loads: Vec<(Value, Option<View>)>,
     pub product: Option<Value>,
+    pub lanes: Lanes,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -82,6 +84,7 @@ impl Group {
             sinks: Vec::new(),
             loads: Vec::new(),
             product: None,
+            lanes: Lanes::default(),
         }
     }
 

@@ -135,8 +135,10 @@ fn are_compatible(first: &Group, second: &Group) -> bool {
     // One that replaces part of a base has to stay after that base's writer.
     let replaces = |group: &Group| group.sinks.iter().any(|sink| matches!(sink.how, How::Replace));
     let size = |group: &Group| group.computed.len() + group.sinks.len() * MOST_NODES / MOST_LOADS;
+    let has_product = first.product.or(second.product).is_some();
     roles_agree
         && first.extents == second.extents
+        && first.lanes.with(second.lanes).suit(first.extents.iter().product(), has_product)
         && !replaces(first)
         && !replaces(second)
         && size(first) + size(second) <= MOST_NODES
@@ -151,6 +153,7 @@ fn joined(mut first: Group, second: Group) -> Group {
     first.computed.extend(second.computed);
     first.owned.extend(second.owned);
     first.sinks.extend(second.sinks);
+    first.lanes = first.lanes.with(second.lanes);
     first.is_loaded |= second.is_loaded;
     first.product = first.product.or(second.product);
     if first.role == Role::Pointwise {

@@ -4,6 +4,7 @@
 
 mod build;
 mod group;
+mod lanes;
 mod layout;
 mod merge;
 mod recompute;

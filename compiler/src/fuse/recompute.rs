@@ -5,9 +5,10 @@
 
 use graphc_ir::graph::{Node, Op};
 use graphc_ir::types::Axes;
-use graphc_ir::{Graph, Value};
+use graphc_ir::{DType, Graph, Value};
 use rustc_hash::FxHashMap;
 
+use super::lanes::Lanes;
 use super::uses::{Epoch, Uses, cost, epochs, is_pointwise, reads_from_memory, uses};
 use crate::edit::{rewrite, viewed};
 
@@ -176,6 +177,11 @@ impl Chooser<'_> {
             }
             recipe.cost += cost(&node.op).max(1);
             if !is_pointwise(&node.op) || node.ty.elements() != size || recipe.cost > WORTH_MEMORY {
+                return None;
+            }
+            // Its reader may have narrower lanes than a wide comparison or a conversion needs.
+            let lanes = Lanes::of(self.graph, next);
+            if lanes.is_mixed() || (lanes.is_wide() && node.ty.dtype == DType::Bool) {
                 return None;
             }
             recipe.nodes.push(next);

@@ -8,6 +8,7 @@ use graphc_ir::{Graph, Shape, Value};
 use smallvec::SmallVec;
 
 use super::group::{Group, How, MOST_LOADS, MOST_NODES, Mapped, Role, Sink};
+use super::lanes::Lanes;
 use super::layout::Layouts;
 use super::recompute::Policy;
 use super::uses::{Epoch, epochs, is_pointwise, reads_from_memory, uses};
@@ -72,6 +73,7 @@ fn carried_products(graph: &Graph, epochs: &[Epoch]) -> Vec<Option<Value>> {
         };
         let product = match node.op {
             Op::Einsum(_) => Some(value),
+            _ if Lanes::of(graph, value).is_mixed() => None,
             _ if is_pointwise(&node.op) => node.operands.iter().filter_map(from).max(),
             _ => None,
         };
@@ -211,6 +213,10 @@ impl Sinker<'_> {
             || (streamed > 1 && self.open_demands[first.group] >= MOST_LOADS);
         let product = self.carried[value.index()];
         let takes_product = group.role == Role::Pointwise && group.product.is_none_or(|own| Some(own) == product);
+        let lanes = group.lanes.with(Lanes::of(self.graph, value));
+        if !lanes.suit(points, group.product.or(product).is_some()) {
+            return None;
+        }
         // Without its product it would be a second pass over what that product had just stored.
         let needs_product = product.is_some() && (is_loaded || product == Some(value) || group.role == Role::Pointwise);
         // Sinking keeps the operands alive in the value's place, which over a distance costs memory.
@@ -244,7 +250,9 @@ impl Sinker<'_> {
             let map = (!reads_from_memory(node, index)).then(|| mapped.map.clone());
             self.demand(operand, Demand { group, map, epoch });
         }
-        self.groups[group].computed.push(mapped);
+        let group = &mut self.groups[group];
+        group.lanes = group.lanes.with(Lanes::of(self.graph, mapped.value));
+        group.computed.push(mapped);
     }
 
     fn demand(&mut self, mut value: Value, mut demand: Demand) {
@@ -287,8 +295,10 @@ impl Sinker<'_> {
     fn add_sink(&mut self, group: usize, role: Role, source: Mapped, target: Mapped, how: How) {
         let epoch = self.epochs[target.value.index()];
         self.demand(source.value, Demand { group, map: Some(source.map.clone()), epoch });
-        self.groups[group].role = role;
-        self.groups[group].sinks.push(Sink { source, target, how });
+        let group = &mut self.groups[group];
+        group.role = role;
+        group.lanes = Lanes::of_type(self.graph.dtype(source.value));
+        group.sinks.push(Sink { source, target, how });
     }
 
     /// The groups that write a value which is not computed point by point.
