@@ -59,8 +59,10 @@ impl Strided {
     }
 
     pub fn through(&self, view: &View) -> Self {
-        let skipped: isize = view.start.iter().zip(&self.strides).map(|(&at, s)| at as isize * s).sum();
-        let stride = |walk: &Option<Walk>| walk.map_or(0, |walk| walk.step * self.strides[walk.axis]);
+        let skipped: isize =
+            view.start.iter().zip(&self.strides).map(|(&at, s)| at as isize * s).sum();
+        let stride =
+            |walk: &Option<Walk>| walk.map_or(0, |walk| walk.step * self.strides[walk.axis]);
         Self {
             offset: self.offset.wrapping_add_signed(skipped),
             strides: view.walks.iter().map(stride).collect(),
@@ -71,7 +73,9 @@ impl Strided {
     pub fn merged(&self, from: &[usize], to: &[usize]) -> Option<Self> {
         let mut strides = Axes::from_elem(0, to.len());
         for run in matching_runs(from, to) {
-            let adjoin = |pair: &[usize]| self.strides[pair[0]] == self.strides[pair[1]] * from[pair[1]] as isize;
+            let adjoin = |pair: &[usize]| {
+                self.strides[pair[0]] == self.strides[pair[1]] * from[pair[1]] as isize
+            };
             if !run.from.windows(2).all(adjoin) {
                 return None;
             }
@@ -82,7 +86,8 @@ impl Strided {
 
     /// The axes that move, from outermost to innermost.
     pub fn order(&self) -> Axes<usize> {
-        let mut order: Axes<usize> = (0..self.strides.len()).filter(|&axis| self.strides[axis] != 0).collect();
+        let mut order: Axes<usize> =
+            (0..self.strides.len()).filter(|&axis| self.strides[axis] != 0).collect();
         order.sort_by_key(|&axis| std::cmp::Reverse(self.strides[axis].unsigned_abs()));
         order
     }
@@ -100,7 +105,12 @@ pub fn is_injective(view: &View, extents: &[usize]) -> bool {
 }
 
 /// The boxes, as start and shape, that lie around a block of a tensor. The largest come first.
-pub fn margins(whole: &[usize], start: &[usize], block: &[usize], order: &[usize]) -> Vec<(Axes<usize>, Axes<usize>)> {
+pub fn margins(
+    whole: &[usize],
+    start: &[usize],
+    block: &[usize],
+    order: &[usize],
+) -> Vec<(Axes<usize>, Axes<usize>)> {
     let mut margins = Vec::new();
     let (mut corner, mut shape) = (Axes::from_elem(0, whole.len()), Axes::from(whole));
     for &axis in order {

@@ -120,7 +120,13 @@ pub fn neutral(kind: Reduction, dtype: DType) -> Scalar {
 impl Nest {
     /// A nest that does nothing yet.
     pub fn over(extents: &[usize]) -> Self {
-        Self { extents: extents.into(), product: None, body: Vec::new(), stores: Vec::new(), args: 0 }
+        Self {
+            extents: extents.into(),
+            product: None,
+            body: Vec::new(),
+            stores: Vec::new(),
+            args: 0,
+        }
     }
 
     pub fn push(&mut self, dtype: DType, kind: ExprKind) -> ExprId {
@@ -160,7 +166,10 @@ impl Nest {
         }
         for store in &mut self.stores {
             if let Mode::CumSum { axis } = &mut store.mode {
-                *axis = axes.iter().position(|kept| kept == axis).expect("a running sum keeps its axis");
+                *axis = axes
+                    .iter()
+                    .position(|kept| kept == axis)
+                    .expect("a running sum keeps its axis");
             }
         }
         self
@@ -177,7 +186,9 @@ impl Nest {
                 product.right.strides.remove(axis);
             }
             _ if extent > 1 => self.extents[axis] = extent,
-            _ => return self.with_axes(&(0..rank).filter(|&kept| kept != axis).collect::<Axes<_>>()),
+            _ => {
+                return self.with_axes(&(0..rank).filter(|&kept| kept != axis).collect::<Axes<_>>());
+            }
         }
         self
     }

@@ -40,7 +40,9 @@ impl Nest {
         });
         let loads = self.body.iter().filter_map(|expr| match &expr.kind {
             ExprKind::Load(access) => Some(reach(access, expr.dtype, None, Purpose::Load)),
-            ExprKind::Gather(access, by) => Some(reach(access, expr.dtype, Some(by), Purpose::Load)),
+            ExprKind::Gather(access, by) => {
+                Some(reach(access, expr.dtype, Some(by), Purpose::Load))
+            }
             _ => None,
         });
         let stores = self.stores.iter().map(|store| {

@@ -10,17 +10,20 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::group::{Group, How, Mapped, Role, Sink};
 use super::layout::Layouts;
 use crate::form::{
-    Access, Arg, Buffer, BufferId, ExprId, ExprKind, Home, Indirect, Kernel, Kernels, Mode,
-    Nest, Product, Routine, Store, Work,
+    Access, Arg, Buffer, BufferId, ExprId, ExprKind, Home, Indirect, Kernel, Kernels, Mode, Nest,
+    Product, Routine, Store, Work,
 };
 use crate::index::Strided;
 
 pub fn kernels(graph: &Graph, layouts: &Layouts, groups: &[Group]) -> Kernels {
-    let mut memory = Memory { graph, layouts, buffers: Vec::new(), buffer_of: vec![None; graph.len()] };
+    let mut memory =
+        Memory { graph, layouts, buffers: Vec::new(), buffer_of: vec![None; graph.len()] };
     let outputs = graph.outputs.iter().map(|&(_, value)| memory.locate(value).0).collect();
-    let updates = graph.updates.iter().map(|&(slot, value)| (slot, memory.locate(value).0)).collect();
+    let updates =
+        graph.updates.iter().map(|&(slot, value)| (slot, memory.locate(value).0)).collect();
     // Last to first, so that a group knows which of its values are loaded.
-    let mut kernels: Vec<Kernel> = groups.iter().rev().filter_map(|group| kernel(&mut memory, group)).collect();
+    let mut kernels: Vec<Kernel> =
+        groups.iter().rev().filter_map(|group| kernel(&mut memory, group)).collect();
     kernels.reverse();
     Kernels { buffers: memory.buffers, kernels, outputs, updates }
 }
@@ -60,11 +63,14 @@ fn kernel(memory: &mut Memory, group: &Group) -> Option<Kernel> {
     }
     if let Role::Routine(routine) = group.role {
         let mut args = vec![Arg::Read { buffer: memory.locate(group.loads[0].0).0, offset: 0 }];
-        args.extend(group.written().map(|value| Arg::Write { buffer: memory.locate(value).0, offset: 0 }));
+        args.extend(
+            group.written().map(|value| Arg::Write { buffer: memory.locate(value).0, offset: 0 }),
+        );
         return Some(Kernel { work: Work::Routine(routine), args, value: group.value });
     }
     let stored: Vec<&Mapped> = group.owned.iter().filter(|own| memory.is_read(own.value)).collect();
-    let sinks: Vec<&Sink> = group.sinks.iter().filter(|sink| memory.is_read(sink.target.value)).collect();
+    let sinks: Vec<&Sink> =
+        group.sinks.iter().filter(|sink| memory.is_read(sink.target.value)).collect();
     let mut builder = NestBuilder {
         graph: memory.graph,
         memory,
@@ -113,16 +119,24 @@ impl NestBuilder<'_, '_> {
             How::Add => (AMEND, Mode::Reduce { kind: Reduction::Sum, resume: true }),
             &How::Reduce(kind) => (WRITE, Mode::Reduce { kind, resume: false }),
             &How::CumSum(axis) => (WRITE, Mode::CumSum { axis }),
-            How::ScatterAdd { index, axis } => {
-                (AMEND, Mode::ScatterAdd(self.indirect(index.clone(), target.value, &mut place, *axis)))
-            }
+            How::ScatterAdd { index, axis } => (
+                AMEND,
+                Mode::ScatterAdd(self.indirect(index.clone(), target.value, &mut place, *axis)),
+            ),
         };
-        let access = self.access(usage, buffer, place.through(&target.map), self.graph.dtype(target.value));
+        let access =
+            self.access(usage, buffer, place.through(&target.map), self.graph.dtype(target.value));
         self.nest.stores.push(Store { value, access, mode });
     }
 
     /// Takes `axis` out of `place`, to be moved along by `index` instead.
-    fn indirect(&mut self, index: Mapped, tensor: Value, place: &mut Strided, axis: usize) -> Indirect {
+    fn indirect(
+        &mut self,
+        index: Mapped,
+        tensor: Value,
+        place: &mut Strided,
+        axis: usize,
+    ) -> Indirect {
         let stride = std::mem::take(&mut place.strides[axis]);
         Indirect { index: self.expr(index), stride, extent: self.graph.shape(tensor)[axis] }
     }
@@ -139,7 +153,8 @@ impl NestBuilder<'_, '_> {
 
     fn expr(&mut self, mut mapped: Mapped) -> ExprId {
         while let Op::View(view) = &self.graph[mapped.value].op {
-            mapped = Mapped { value: self.graph[mapped.value].operands[0], map: view.then(&mapped.map) };
+            mapped =
+                Mapped { value: self.graph[mapped.value].operands[0], map: view.then(&mapped.map) };
         }
         if let Some(&known) = self.known.get(&mapped) {
             return known;
@@ -177,7 +192,12 @@ impl NestBuilder<'_, '_> {
             &Op::Random { stream } => {
                 let (buffer, place) = self.memory.locate(node.operands[0]);
                 let everywhere = View::of_axes(0, map.walks.iter().map(|_| None));
-                let kind = ExprKind::Load(self.access(READ, buffer, place.through(&everywhere), DType::I64));
+                let kind = ExprKind::Load(self.access(
+                    READ,
+                    buffer,
+                    place.through(&everywhere),
+                    DType::I64,
+                ));
                 let key = self.nest.push(DType::I64, kind);
                 let counter = self.position(Strided::row_major(&node.ty.shape).through(map));
                 ExprKind::Random { key, stream, counter }
@@ -185,11 +205,15 @@ impl NestBuilder<'_, '_> {
             &Op::Gather { axis } => {
                 let (buffer, mut place) = self.memory.locate(node.operands[0]);
                 let indirect = self.indirect(mapped(1), node.operands[0], &mut place, axis);
-                ExprKind::Gather(self.access(READ, buffer, place.through(map), node.ty.dtype), indirect)
+                ExprKind::Gather(
+                    self.access(READ, buffer, place.through(map), node.ty.dtype),
+                    indirect,
+                )
             }
             Op::Einsum(labels) => {
                 self.nest.product = Some(self.product(*value, labels, map));
-                self.product = Some((*value, Strided::row_major(&node.ty.shape).through(map).order()));
+                self.product =
+                    Some((*value, Strided::row_major(&node.ty.shape).through(map).order()));
                 ExprKind::Product
             }
             op => unreachable!("{op:?} is not computed point by point"),
@@ -199,12 +223,19 @@ impl NestBuilder<'_, '_> {
     fn product(&mut self, value: Value, labels: &Einsum, map: &View) -> Product {
         let node = &self.graph[value];
         let left_axes = labels.left.iter().zip(self.graph.shape(node.operands[0]));
-        let (summed, depth): (Axes<u8>, Axes<usize>) =
-            left_axes.filter(|&(label, &extent)| extent > 1 && !labels.result.contains(label)).map(|(&l, &e)| (l, e)).unzip();
+        let (summed, depth): (Axes<u8>, Axes<usize>) = left_axes
+            .filter(|&(label, &extent)| extent > 1 && !labels.result.contains(label))
+            .map(|(&l, &e)| (l, e))
+            .unzip();
         let [left, right] = [(0, &labels.left), (1, &labels.right)].map(|(side, own)| {
             let (buffer, place) = self.memory.locate(node.operands[side]);
-            let stride = |label: &u8| own.iter().position(|other| other == label).map_or(0, |axis| place.strides[axis]);
-            let free = Strided { offset: place.offset, strides: labels.result.iter().map(stride).collect() };
+            let stride = |label: &u8| {
+                own.iter().position(|other| other == label).map_or(0, |axis| place.strides[axis])
+            };
+            let free = Strided {
+                offset: place.offset,
+                strides: labels.result.iter().map(stride).collect(),
+            };
             let mut whole = free.through(map);
             whole.strides.extend(summed.iter().map(stride));
             self.access(READ, buffer, whole, node.ty.dtype)

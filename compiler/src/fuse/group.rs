@@ -68,7 +68,10 @@ pub enum How {
     /// Along this axis of the group.
     CumSum(usize),
     /// Along this axis of the target.
-    ScatterAdd { index: Mapped, axis: usize },
+    ScatterAdd {
+        index: Mapped,
+        axis: usize,
+    },
 }
 
 impl Group {
@@ -92,6 +95,10 @@ impl Group {
     pub fn written(&self) -> impl Iterator<Item = Value> + '_ {
         let by_routine = matches!(self.role, Role::Routine(routine) if !matches!(routine, Routine::Check { .. }));
         let targets = self.sinks.iter().map(|sink| &sink.target);
-        self.owned.iter().chain(targets).map(|mapped| mapped.value).chain(by_routine.then_some(self.value))
+        self.owned
+            .iter()
+            .chain(targets)
+            .map(|mapped| mapped.value)
+            .chain(by_routine.then_some(self.value))
     }
 }

@@ -61,7 +61,9 @@ impl Layouts {
 }
 
 pub fn choose(mut graph: Graph, policies: &[Policy]) -> (Graph, Vec<Policy>, Layouts) {
-    let is_change = |&(slot, value): &(_, Value)| graph[value].op != Op::Slot(slot) && graph[value].ty.elements() > 0;
+    let is_change = |&(slot, value): &(_, Value)| {
+        graph[value].op != Op::Slot(slot) && graph[value].ty.elements() > 0
+    };
     graph.updates = graph.updates.iter().copied().filter(is_change).collect();
     let epochs = epochs(&graph);
     let is_shared = shared_operands(&graph, &epochs);
@@ -121,7 +123,14 @@ struct Chooser {
 }
 
 impl Chooser {
-    fn add(&mut self, graph: &mut Graph, mut node: Node, policy: Policy, epoch: Epoch, is_shared: [bool; 2]) -> Value {
+    fn add(
+        &mut self,
+        graph: &mut Graph,
+        mut node: Node,
+        policy: Policy,
+        epoch: Epoch,
+        is_shared: [bool; 2],
+    ) -> Value {
         let rank = node.ty.rank();
         let mut is_fixed = matches!(node.op, Op::Slot(_) | Op::Literal(_));
         let order = match node.op.clone() {
@@ -144,7 +153,11 @@ impl Chooser {
                 order
             }
             Op::Reduce { axes, .. } => {
-                let kept = self.layouts.order(graph, node.operands[0]).into_iter().filter(|axis| !axes.contains(axis));
+                let kept = self
+                    .layouts
+                    .order(graph, node.operands[0])
+                    .into_iter()
+                    .filter(|axis| !axes.contains(axis));
                 kept.map(|axis| axis - axes.partition_point(|&gone| gone < axis)).collect()
             }
             _ => self.inherited(graph, &node),
@@ -152,7 +165,14 @@ impl Chooser {
         self.push(graph, node, order, policy, is_fixed)
     }
 
-    fn push(&mut self, graph: &mut Graph, node: Node, order: Order, policy: Policy, is_fixed: bool) -> Value {
+    fn push(
+        &mut self,
+        graph: &mut Graph,
+        node: Node,
+        order: Order,
+        policy: Policy,
+        is_fixed: bool,
+    ) -> Value {
         self.layouts.orders.push(order);
         self.policies.push(policy);
         self.is_fixed.push(is_fixed);
@@ -160,13 +180,22 @@ impl Chooser {
     }
 
     fn copy(&mut self, graph: &mut Graph, value: Value, order: Order, origin: OriginId) -> Value {
-        let node = Node { op: Op::Again, operands: [value][..].into(), ty: graph[value].ty.clone(), origin };
+        let node = Node {
+            op: Op::Again,
+            operands: [value][..].into(),
+            ty: graph[value].ty.clone(),
+            origin,
+        };
         self.push(graph, node, order, Policy::Once, true)
     }
 
     /// The order of the operand with the most say: a large one, computed, and ordered on purpose.
     fn inherited(&self, graph: &Graph, node: &Node) -> Order {
-        let candidates = node.operands.iter().rev().filter(|&&operand| graph[operand].ty.rank() == node.ty.rank());
+        let candidates = node
+            .operands
+            .iter()
+            .rev()
+            .filter(|&&operand| graph[operand].ty.rank() == node.ty.rank());
         let ranked = candidates.filter_map(|&operand| {
             let (owner, place) = self.layouts.locate(graph, operand);
             let order = place.order();
@@ -179,7 +208,13 @@ impl Chooser {
     }
 
     /// `value`, or a copy of it, filling a buffer in `order` for good.
-    fn in_order(&mut self, graph: &mut Graph, value: Value, order: &Order, origin: OriginId) -> Value {
+    fn in_order(
+        &mut self,
+        graph: &mut Graph,
+        value: Value,
+        order: &Order,
+        origin: OriginId,
+    ) -> Value {
         let wanted = Strided::dense(graph.shape(value), order.iter().copied());
         let (owner, place) = self.layouts.locate(graph, value);
         if graph[owner].ty.elements() == graph[value].ty.elements()
@@ -202,7 +237,8 @@ impl Chooser {
             Op::View(view) if is_injective(view, shape) => {
                 let whole_axis = |&axis: &usize| {
                     let walk = view.walks[axis]?;
-                    (walk.step == 1 && graph.shape(owner)[walk.axis] == shape[axis]).then_some(walk.axis)
+                    (walk.step == 1 && graph.shape(owner)[walk.axis] == shape[axis])
+                        .then_some(walk.axis)
                 };
                 order.iter().filter(|&&axis| shape[axis] > 1).map(whole_axis).collect()
             }
@@ -227,31 +263,53 @@ impl Chooser {
         let mut runs = matching_runs(&from, &reshape.ty.shape);
         runs.sort_by_key(|run| {
             let stride = |axis: usize| std::cmp::Reverse(place.strides[axis].unsigned_abs());
-            let leading = run.from.iter().max_by_key(|&&axis| (from[axis].min(SHORT_AXIS), stride(axis)));
+            let leading =
+                run.from.iter().max_by_key(|&&axis| (from[axis].min(SHORT_AXIS), stride(axis)));
             leading.map(|&axis| stride(axis))
         });
         let order = completed(runs.into_iter().flat_map(|run| run.from).collect(), from.len());
         self.in_order(graph, value, &order, reshape.origin)
     }
 
-    fn arrange_product(&mut self, graph: &mut Graph, node: &mut Node, labels: &Einsum, epoch: Epoch, is_shared: [bool; 2]) {
+    fn arrange_product(
+        &mut self,
+        graph: &mut Graph,
+        node: &mut Node,
+        labels: &Einsum,
+        epoch: Epoch,
+        is_shared: [bool; 2],
+    ) {
         // A padded image exists for its windows, which want it in the order of its axes.
         for &operand in &node.operands {
             let image = viewed(graph, operand);
-            if matches!(graph[image].op, Op::Assemble(_)) && graph[image].ty.rank() < graph[operand].ty.rank() {
+            if matches!(graph[image].op, Op::Assemble(_))
+                && graph[image].ty.rank() < graph[operand].ty.rank()
+            {
                 self.reorder(graph, image, &row_major(graph[image].ty.rank()));
             }
         }
         let Some(across) = node.ty.shape.iter().rposition(|&extent| extent > 1) else { return };
         let lists = [&labels.left, &labels.right];
-        let axis_across = |side: usize| lists[side].iter().position(|&label| label == labels.result[across]);
+        let axis_across =
+            |side: usize| lists[side].iter().position(|&label| label == labels.result[across]);
         let sides = (0..2).filter_map(|side| Some((side, axis_across(side)?)));
-        let Some((side, axis)) = sides.min_by_key(|&(side, _)| graph[node.operands[side]].ty.elements()) else { return };
+        let Some((side, axis)) =
+            sides.min_by_key(|&(side, _)| graph[node.operands[side]].ty.elements())
+        else {
+            return;
+        };
         let operand = node.operands[side];
         let ty = &graph[operand].ty;
         let is_row = |&(label, _): &(&u8, &usize)| !lists[side].contains(label);
-        let rows: usize = labels.result.iter().zip(&node.ty.shape).filter(is_row).map(|(_, &extent)| extent).product();
-        let repeats = matches!(&graph[operand].op, Op::View(view) if !is_injective(view, &ty.shape));
+        let rows: usize = labels
+            .result
+            .iter()
+            .zip(&node.ty.shape)
+            .filter(is_row)
+            .map(|(_, &extent)| extent)
+            .product();
+        let repeats =
+            matches!(&graph[operand].op, Op::View(view) if !is_injective(view, &ty.shape));
         if repeats || ty.bytes() > LARGE_BYTES || (rows < MANY_ROWS && !is_shared[side]) {
             return;
         }
@@ -263,7 +321,8 @@ impl Chooser {
             order[..=axis].rotate_right(1);
         }
         let strides = self.layouts.locate(graph, operand).1.strides;
-        if order.iter().rfind(|&&axis| ty.shape[axis] > 1).is_none_or(|&inner| strides[inner] == 1) {
+        if order.iter().rfind(|&&axis| ty.shape[axis] > 1).is_none_or(|&inner| strides[inner] == 1)
+        {
             return;
         }
         let key = (operand, order.clone(), sharing_epoch(graph, operand, epoch));

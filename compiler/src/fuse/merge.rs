@@ -67,7 +67,9 @@ impl Merger {
 
     fn streams(&self, place: usize) -> impl Iterator<Item = (Value, &View)> {
         let loads = self.group(place).loads.iter();
-        loads.filter_map(|(value, map)| Some((*value, map.as_ref().filter(|map| map.walks.iter().all(Option::is_some))?)))
+        loads.filter_map(|(value, map)| {
+            Some((*value, map.as_ref().filter(|map| map.walks.iter().all(Option::is_some))?))
+        })
     }
 
     fn note_reads(&mut self, place: usize) {
@@ -86,8 +88,10 @@ impl Merger {
         candidates.retain(|&mut earlier| earlier < later);
         candidates.sort_unstable();
         candidates.dedup();
-        let (earlier, place) =
-            candidates.into_iter().rev().find_map(|earlier| Some((earlier, self.meeting(earlier, later)?)))?;
+        let (earlier, place) = candidates
+            .into_iter()
+            .rev()
+            .find_map(|earlier| Some((earlier, self.meeting(earlier, later)?)))?;
         let merged = joined(self.groups[earlier].take()?, self.groups[later].take()?);
         self.groups[place] = Some(merged);
         (self.moved_to[earlier], self.moved_to[later]) = (place, place);
@@ -111,7 +115,12 @@ impl Merger {
         let mut can_rise = true;
         for (value, map) in &second.loads {
             for writer in self.writers[value.index()].iter().map(|&writer| self.now(writer)) {
-                let is_handed_over = || first.owned.iter().any(|own| own.value == *value && Some(&own.map) == map.as_ref());
+                let is_handed_over = || {
+                    first
+                        .owned
+                        .iter()
+                        .any(|own| own.value == *value && Some(&own.map) == map.as_ref())
+                };
                 if writer == earlier && !is_handed_over() {
                     return None;
                 }
@@ -119,7 +128,8 @@ impl Merger {
             }
         }
         let mut readers = first.written().flat_map(|value| &self.readers[value.index()]);
-        let mut can_sink = || readers.all(|&reader| self.now(reader) >= later || self.now(reader) == earlier);
+        let mut can_sink =
+            || readers.all(|&reader| self.now(reader) >= later || self.now(reader) == earlier);
         if can_rise { Some(earlier) } else { (is_near && can_sink()).then_some(later) }
     }
 }

@@ -51,9 +51,12 @@ pub fn choose(graph: Graph) -> (Graph, Vec<Policy>) {
                 let ty = graph[like].ty.clone();
                 graph.push(Node { op, operands: [operand][..].into(), ty, origin: node.origin })
             };
-            let copy = *copies.entry((source, epoch)).or_insert_with(|| read(graph, Op::Again, source, source));
+            let copy = *copies
+                .entry((source, epoch))
+                .or_insert_with(|| read(graph, Op::Again, source, source));
             let view = graph[operand].op.clone();
-            node.operands[index] = if operand == source { copy } else { read(graph, view, operand, copy) };
+            node.operands[index] =
+                if operand == source { copy } else { read(graph, view, operand, copy) };
         }
         notes.push((old_policies[old.index()], epoch));
         graph.push(node)
@@ -119,7 +122,8 @@ impl Chooser<'_> {
             return None;
         }
         let is_stored = uses.needs_memory || self.is_stored(value);
-        let can_stand_in = |load: Value| self.graph[load].ty.bytes() <= self.graph[value].ty.bytes();
+        let can_stand_in =
+            |load: Value| self.graph[load].ty.bytes() <= self.graph[value].ty.bytes();
         let is_there = |&load: &Value| {
             matches!(self.graph[load].op, Op::Slot(_) | Op::Literal(_))
                 || self.kept_until[load.index()] >= uses.last_epoch
@@ -133,7 +137,8 @@ impl Chooser<'_> {
         let is_shared = uses.count > 1 || recipe.loads.is_empty() && self.is_of_positions(recipe);
         if !is_free {
             None
-        } else if recipe.cost <= CHEAP && is_shared && !uses.needs_memory && recipe.loads.len() <= 1 {
+        } else if recipe.cost <= CHEAP && is_shared && !uses.needs_memory && recipe.loads.len() <= 1
+        {
             Some(Policy::Everywhere)
         } else {
             (uses.late_count > 0).then_some(Policy::AgainLater)
@@ -144,7 +149,8 @@ impl Chooser<'_> {
     fn is_of_positions(&self, recipe: &Recipe) -> bool {
         let operands = recipe.nodes.iter().flat_map(|&node| &self.graph[node].operands);
         operands.map(|&operand| viewed(self.graph, operand)).all(|operand| {
-            recipe.nodes.contains(&operand) || matches!(self.graph[operand].op, Op::Fill(_) | Op::Iota { .. })
+            recipe.nodes.contains(&operand)
+                || matches!(self.graph[operand].op, Op::Fill(_) | Op::Iota { .. })
         })
     }
 

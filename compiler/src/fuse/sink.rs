@@ -69,7 +69,8 @@ fn carried_products(graph: &Graph, epochs: &[Epoch]) -> Vec<Option<Value>> {
         let from = |&operand: &Value| {
             let source = viewed(graph, operand);
             let is_next = uses[source.index()].first == Some(value);
-            carried[source.index()].filter(|_| is_next && graph[source].ty.elements() == node.ty.elements())
+            carried[source.index()]
+                .filter(|_| is_next && graph[source].ty.elements() == node.ty.elements())
         };
         let product = match node.op {
             Op::Einsum(_) => Some(value),
@@ -116,7 +117,12 @@ impl Sinker<'_> {
             let ty = &graph[check.value].ty;
             if ty.elements() > 0 {
                 latest = latest.max(check.value);
-                let routine = Routine::Check { check: index, rule: check.rule, dtype: ty.dtype, count: ty.elements() };
+                let routine = Routine::Check {
+                    check: index,
+                    rule: check.rule,
+                    dtype: ty.dtype,
+                    count: ty.elements(),
+                };
                 self.add_routine(position(latest, Slot::Check), check.value, routine, check.value);
             }
         }
@@ -162,7 +168,8 @@ impl Sinker<'_> {
 
     fn give_home(&mut self, value: Value, demands: &[Demand]) -> usize {
         let mut epoch = self.epochs[value.index()];
-        let is_loaded = |group| self.is_root[value.index()] || demands.iter().any(|d| d.group != group);
+        let is_loaded =
+            |group| self.is_root[value.index()] || demands.iter().any(|d| d.group != group);
         let (group, map, is_loaded) = match self.joinable(value, demands) {
             Some((group, map)) => {
                 let is_loaded = is_loaded(group);
@@ -172,8 +179,12 @@ impl Sinker<'_> {
             None => {
                 let mut at = position(value, Slot::Node);
                 if self.policies[value.index()] == Policy::Early {
-                    let operands = self.graph[value].operands.iter().map(|&operand| viewed(self.graph, operand));
-                    let compared = operands.filter(|&operand| !self.is_fill(operand)).max().unwrap_or(value);
+                    let operands = self.graph[value]
+                        .operands
+                        .iter()
+                        .map(|&operand| viewed(self.graph, operand));
+                    let compared =
+                        operands.filter(|&operand| !self.is_fill(operand)).max().unwrap_or(value);
                     (at, epoch) = (position(compared, Slot::Piece), self.epochs[compared.index()]);
                 }
                 let (group, map) = self.open(at, value, self.graph.shape(value), value);
@@ -195,10 +206,13 @@ impl Sinker<'_> {
 
     /// The group that `value` should be computed in, if not one of its own.
     fn joinable(&self, value: Value, demands: &[Demand]) -> Option<(usize, View)> {
-        let first = demands.iter().min_by_key(|demand| (self.groups[demand.group].position, demand.group))?;
+        let first = demands
+            .iter()
+            .min_by_key(|demand| (self.groups[demand.group].position, demand.group))?;
         let (group, map) = (&self.groups[first.group], first.map.as_ref()?);
         let node = &self.graph[value];
-        let is_loaded = self.is_root[value.index()] || demands.iter().any(|d| d.group != first.group);
+        let is_loaded =
+            self.is_root[value.index()] || demands.iter().any(|d| d.group != first.group);
         let points: usize = group.extents.iter().product();
         let maps_agree = demands.iter().all(|d| d.group != first.group || d.map == first.map);
         if !maps_agree
@@ -208,17 +222,20 @@ impl Sinker<'_> {
         {
             return None;
         }
-        let streamed = node.operands.iter().filter(|&&operand| self.is_large_beside(operand, value)).count();
+        let streamed =
+            node.operands.iter().filter(|&&operand| self.is_large_beside(operand, value)).count();
         let is_full = group.computed.len() >= MOST_NODES
             || (streamed > 1 && self.open_demands[first.group] >= MOST_LOADS);
         let product = self.carried[value.index()];
-        let takes_product = group.role == Role::Pointwise && group.product.is_none_or(|own| Some(own) == product);
+        let takes_product =
+            group.role == Role::Pointwise && group.product.is_none_or(|own| Some(own) == product);
         let lanes = group.lanes.with(Lanes::of(self.graph, value));
         if !lanes.suit(points, group.product.or(product).is_some()) {
             return None;
         }
         // Without its product it would be a second pass over what that product had just stored.
-        let needs_product = product.is_some() && (is_loaded || product == Some(value) || group.role == Role::Pointwise);
+        let needs_product = product.is_some()
+            && (is_loaded || product == Some(value) || group.role == Role::Pointwise);
         // Sinking keeps the operands alive in the value's place, which over a distance costs memory.
         let reader = Value::new(group.position / 4);
         let is_update = self.graph.origin(reader).phase == Phase::Update;
@@ -227,9 +244,11 @@ impl Sinker<'_> {
             product.is_none() && streamed > 1 && between > 0
         } else {
             first.epoch != self.epochs[value.index()]
-                || ((streamed > 1 || product.is_some()) && between > u32::from(product.is_none() && group.product.is_some()))
+                || ((streamed > 1 || product.is_some())
+                    && between > u32::from(product.is_none() && group.product.is_some()))
         };
-        (!is_full && !is_far && (takes_product || !needs_product)).then(|| (first.group, map.clone()))
+        (!is_full && !is_far && (takes_product || !needs_product))
+            .then(|| (first.group, map.clone()))
     }
 
     fn is_fill(&self, value: Value) -> bool {
@@ -237,7 +256,9 @@ impl Sinker<'_> {
     }
 
     fn is_large_beside(&self, operand: Value, value: Value) -> bool {
-        !self.is_fill(operand) && self.graph[viewed(self.graph, operand)].ty.elements() >= self.graph[value].ty.elements()
+        !self.is_fill(operand)
+            && self.graph[viewed(self.graph, operand)].ty.elements()
+                >= self.graph[value].ty.elements()
     }
 
     fn is_streamed(&self, value: Value, map: &View) -> bool {
@@ -273,7 +294,13 @@ impl Sinker<'_> {
     }
 
     /// A group over `shape` that runs in the order of `like`'s memory, and its map to `shape`.
-    fn open(&mut self, position: usize, value: Value, shape: &[usize], like: Value) -> (usize, View) {
+    fn open(
+        &mut self,
+        position: usize,
+        value: Value,
+        shape: &[usize],
+        like: Value,
+    ) -> (usize, View) {
         let mut order = self.layouts.order(self.graph, like);
         order.retain(|axis| shape[*axis] > 1);
         let extents: Shape = order.iter().map(|&axis| shape[axis]).collect();
@@ -311,32 +338,56 @@ impl Sinker<'_> {
             Op::Reduce { kind, axes } => {
                 let (group, map) = self.open(at, value, graph.shape(operand), operand);
                 let mut kept = 0..;
-                let to_result = (0..map.start.len()).map(|axis| (!axes.contains(&axis)).then(|| kept.next()).flatten());
+                let to_result = (0..map.start.len())
+                    .map(|axis| (!axes.contains(&axis)).then(|| kept.next()).flatten());
                 let target = View::of_axes(node.ty.rank(), to_result).then(&map);
                 let role = Role::Reduces(target.walks.iter().map(Option::is_none).collect());
-                let (source, target) = (Mapped { value: operand, map }, Mapped { value, map: target });
+                let (source, target) =
+                    (Mapped { value: operand, map }, Mapped { value, map: target });
                 self.add_sink(group, role, source, target, How::Reduce(*kind));
             }
             &Op::CumSum { axis } => {
                 let (group, map) = self.open(at, value, &node.ty.shape, value);
                 let along = map.walks.iter().position(|&walk| walk == Some(Walk { axis, step: 1 }));
-                let how = How::CumSum(along.expect("simplify removes a running sum of one element"));
-                self.add_sink(group, Role::Alone, Mapped { value: operand, map: map.clone() }, Mapped { value, map }, how);
+                let how =
+                    How::CumSum(along.expect("simplify removes a running sum of one element"));
+                self.add_sink(
+                    group,
+                    Role::Alone,
+                    Mapped { value: operand, map: map.clone() },
+                    Mapped { value, map },
+                    how,
+                );
             }
             &Op::ScatterAdd { axis } => {
                 self.add_base(position(value, Slot::Node), value);
                 let (index, updates) = (node.operands[1], node.operands[2]);
-                let (group, map) = self.open(position(value, Slot::Piece), value, graph.shape(updates), updates);
+                let (group, map) =
+                    self.open(position(value, Slot::Piece), value, graph.shape(updates), updates);
                 let epoch = self.epochs[value.index()];
                 self.demand(index, Demand { group, map: Some(map.clone()), epoch });
-                let how = How::ScatterAdd { index: Mapped { value: index, map: map.clone() }, axis };
-                self.add_sink(group, Role::Alone, Mapped { value: updates, map: map.clone() }, Mapped { value, map }, how);
+                let how =
+                    How::ScatterAdd { index: Mapped { value: index, map: map.clone() }, axis };
+                self.add_sink(
+                    group,
+                    Role::Alone,
+                    Mapped { value: updates, map: map.clone() },
+                    Mapped { value, map },
+                    how,
+                );
             }
             &Op::Argsort { axis, descending } => {
                 let length = node.ty.shape[axis];
-                self.add_routine(at, value, Routine::Argsort { dtype, rows: count / length, length, descending }, operand);
+                self.add_routine(
+                    at,
+                    value,
+                    Routine::Argsort { dtype, rows: count / length, length, descending },
+                    operand,
+                );
             }
-            Op::AllReduce => self.add_routine(at, value, Routine::AllReduce { dtype, count }, operand),
+            Op::AllReduce => {
+                self.add_routine(at, value, Routine::AllReduce { dtype, count }, operand)
+            }
             Op::Assemble(regions) => self.add_pieces(value, regions),
             op => unreachable!("{op:?} does not survive simplify"),
         }
@@ -348,10 +399,21 @@ impl Sinker<'_> {
         let (owner, place) = self.layouts.locate(graph, base);
         if owner == base && !self.is_fill(base) && place == self.layouts.locate(graph, value).1 {
             // Unlike a kernel, this costs nothing when the two share their memory.
-            return self.add_routine(at, value, Routine::Copy { bytes: graph[value].ty.bytes() }, base);
+            return self.add_routine(
+                at,
+                value,
+                Routine::Copy { bytes: graph[value].ty.bytes() },
+                base,
+            );
         }
         let (group, map) = self.open(at, value, graph.shape(value), value);
-        self.add_sink(group, Role::Alone, Mapped { value: base, map: map.clone() }, Mapped { value, map }, How::Write);
+        self.add_sink(
+            group,
+            Role::Alone,
+            Mapped { value: base, map: map.clone() },
+            Mapped { value, map },
+            How::Write,
+        );
     }
 
     fn add_pieces(&mut self, value: Value, regions: &[Region]) {
@@ -363,7 +425,9 @@ impl Sinker<'_> {
         if covered < node.ty.elements() && !(is_one_block && self.is_fill(base)) {
             self.add_base(position(value, Slot::Base), value);
             for (region, piece) in pieces() {
-                let (piece, how) = self.addend(base, region, piece).map_or((piece, How::Replace), |x| (x, How::Add));
+                let (piece, how) = self
+                    .addend(base, region, piece)
+                    .map_or((piece, How::Replace), |x| (x, How::Add));
                 let role = if matches!(how, How::Add) { Role::Alone } else { Role::Pointwise };
                 self.add_piece(position(value, Slot::Piece), value, region, piece, role, how);
             }
@@ -376,14 +440,29 @@ impl Sinker<'_> {
                 && !matches!(graph[source].op, Op::Slot(_) | Op::Literal(_) | Op::Fill(_))
                 && regions.len() > 1;
             let at = position(if is_fresh { source } else { value }, Slot::Check);
-            self.add_piece(at.min(position(value, Slot::Piece)), value, region, piece, Role::Pointwise, How::Write);
+            self.add_piece(
+                at.min(position(value, Slot::Piece)),
+                value,
+                region,
+                piece,
+                Role::Pointwise,
+                How::Write,
+            );
         }
         if covered < node.ty.elements() {
             self.add_margins(value, &regions[0]);
         }
     }
 
-    fn add_piece(&mut self, at: usize, value: Value, region: &Region, piece: Value, role: Role, how: How) {
+    fn add_piece(
+        &mut self,
+        at: usize,
+        value: Value,
+        region: &Region,
+        piece: Value,
+        role: Role,
+        how: How,
+    ) {
         let (group, map) = self.open(at, value, self.graph.shape(piece), value);
         let target = Mapped { value, map: region.view().then(&map) };
         self.add_sink(group, role, Mapped { value: piece, map }, target, how);
@@ -394,7 +473,9 @@ impl Sinker<'_> {
         let node = &self.graph[value];
         let order = self.layouts.order(self.graph, value);
         let mut last: Option<(Shape, usize, View)> = None;
-        for (start, shape) in margins(&node.ty.shape, &region.start, self.graph.shape(node.operands[1]), &order) {
+        for (start, shape) in
+            margins(&node.ty.shape, &region.start, self.graph.shape(node.operands[1]), &order)
+        {
             let (group, map) = match last.take() {
                 Some((same, group, map)) if same == shape => (group, map),
                 _ => self.open(position(value, Slot::Base), value, &shape, value),

@@ -31,7 +31,9 @@ pub fn is_pointwise(op: &Op) -> bool {
 /// Whether operand `index` of a node has to lie in memory.
 pub fn reads_from_memory(node: &Node, index: usize) -> bool {
     match node.op {
-        Op::Einsum(_) | Op::Reshape | Op::Argsort { .. } | Op::AllReduce | Op::Random { .. } => true,
+        Op::Einsum(_) | Op::Reshape | Op::Argsort { .. } | Op::AllReduce | Op::Random { .. } => {
+            true
+        }
         Op::Gather { .. } => index == 0,
         _ => false,
     }

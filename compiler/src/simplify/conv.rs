@@ -65,7 +65,13 @@ fn labels(left: &[u8], right: &[u8], result: &[u8]) -> Einsum {
 }
 
 impl Rewriter<'_> {
-    pub fn conv(&mut self, form: ConvForm, conv: &Conv, operands: [Value; 2], shape: &[usize]) -> Value {
+    pub fn conv(
+        &mut self,
+        form: ConvForm,
+        conv: &Conv,
+        operands: [Value; 2],
+        shape: &[usize],
+    ) -> Value {
         let [first, second] = operands;
         match form {
             ConvForm::Features => self.conv_features(conv, first, second, shape),
@@ -74,7 +80,13 @@ impl Rewriter<'_> {
         }
     }
 
-    fn conv_features(&mut self, conv: &Conv, image: Value, weight: Value, shape: &[usize]) -> Value {
+    fn conv_features(
+        &mut self,
+        conv: &Conv,
+        image: Value,
+        weight: Value,
+        shape: &[usize],
+    ) -> Value {
         let slides = image_slides(conv, shape, &self.shape(weight));
         let padded = self.padded(image, slides.map(Slide::reach));
         let windows = self.windows(padded, slides, conv.groups);
@@ -88,7 +100,13 @@ impl Rewriter<'_> {
         self.channels_first(features, shape)
     }
 
-    fn conv_weight(&mut self, conv: &Conv, image: Value, features: Value, shape: &[usize]) -> Value {
+    fn conv_weight(
+        &mut self,
+        conv: &Conv,
+        image: Value,
+        features: Value,
+        shape: &[usize],
+    ) -> Value {
         let from = self.shape(features);
         let slides = image_slides(conv, &from, shape);
         // Padding again is cheaper than keeping the forward pass's padded image.
@@ -107,7 +125,13 @@ impl Rewriter<'_> {
     }
 
     /// With a stride, each phase of the image is a dense product of its own.
-    fn conv_image(&mut self, conv: &Conv, features: Value, weight: Value, shape: &[usize]) -> Value {
+    fn conv_image(
+        &mut self,
+        conv: &Conv,
+        features: Value,
+        weight: Value,
+        shape: &[usize],
+    ) -> Value {
         let (from, kernel) = (self.shape(features), self.shape(weight));
         let tiles = |axis: usize| {
             (conv.stride[axis], conv.padding[axis], conv.dilation[axis]) == (kernel[2 + axis], 0, 1)
@@ -148,7 +172,13 @@ impl Rewriter<'_> {
     }
 
     /// The image when its windows tile it: each feature makes one patch.
-    fn conv_patches(&mut self, groups: usize, features: Value, weight: Value, shape: &[usize]) -> Value {
+    fn conv_patches(
+        &mut self,
+        groups: usize,
+        features: Value,
+        weight: Value,
+        shape: &[usize],
+    ) -> Value {
         let kernel = self.shape(weight);
         let features = self.grouped(features, groups);
         let weight = self.taps(weight, groups, [(0, 1, kernel[2]), (0, 1, kernel[3])]);
@@ -203,13 +233,20 @@ impl Rewriter<'_> {
             walk(2, columns.tap_step),
             walk(3, 1),
         ];
-        let view = View { start: start.iter().map(|&at| at as usize).collect(), walks: walks[..].into() };
-        let shape = [from[0], rows.positions, columns.positions, groups, rows.taps, columns.taps, channels];
+        let view =
+            View { start: start.iter().map(|&at| at as usize).collect(), walks: walks[..].into() };
+        let shape =
+            [from[0], rows.positions, columns.positions, groups, rows.taps, columns.taps, channels];
         self.view(padded.value, view, &shape)
     }
 
     /// Some taps of a weight, each axis as `(first, step, count)`, as `[row, column, group, in, out]`.
-    fn taps(&mut self, weight: Value, groups: usize, [rows, columns]: [(usize, usize, usize); 2]) -> Value {
+    fn taps(
+        &mut self,
+        weight: Value,
+        groups: usize,
+        [rows, columns]: [(usize, usize, usize); 2],
+    ) -> Value {
         let from = self.shape(weight);
         let outputs = from[0] / groups;
         let walks = [

@@ -43,9 +43,17 @@ impl Rewriter<'_> {
             (Op::Unary(Unary::Neg), &[x]) => negated(self, x)?,
             (Op::Select, &[condition, yes, _]) if self.is_all(condition, 1.0) => yes,
             (Op::Select, &[condition, yes, no]) if self.is_all(condition, 0.0) || yes == no => no,
-            (Op::Binary(Binary::Add | Binary::Sub | Binary::Or), &[x, y]) if self.is_all(y, 0.0) => x,
+            (Op::Binary(Binary::Add | Binary::Sub | Binary::Or), &[x, y])
+                if self.is_all(y, 0.0) =>
+            {
+                x
+            }
             (Op::Binary(Binary::Add | Binary::Or), &[x, y]) if self.is_all(x, 0.0) => y,
-            (Op::Binary(Binary::Mul | Binary::Div | Binary::And), &[x, y]) if self.is_all(y, 1.0) => x,
+            (Op::Binary(Binary::Mul | Binary::Div | Binary::And), &[x, y])
+                if self.is_all(y, 1.0) =>
+            {
+                x
+            }
             (Op::Binary(Binary::Mul | Binary::And), &[x, y]) if self.is_all(x, 1.0) => y,
             (Op::Binary(Binary::Add), &[x, y]) => match (negated(self, x), negated(self, y)) {
                 (_, Some(y)) => self.intern_like(Binary::Sub, x, y),

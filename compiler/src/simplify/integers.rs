@@ -19,7 +19,9 @@ impl Rewriter<'_> {
         }
         match op {
             // Rounding keeps order, and cannot bring a large operand among the small one's values.
-            Op::Compare(_) if operands.iter().all(|&v| self.constant(v).is_none() || is_small(v)) => {
+            Op::Compare(_)
+                if operands.iter().all(|&v| self.constant(v).is_none() || is_small(v)) =>
+            {
                 let is_position = |&v: &Value| is_small(v) && self.constant(v).is_none();
                 if !operands.iter().any(is_position) {
                     return None;

@@ -20,7 +20,9 @@ impl Rewriter<'_> {
         if let Op::Fill(element) = node.op {
             return self.fill(element, shape);
         }
-        if *node.ty.shape == *shape && view == without_unit_walks(View::identity(shape.len()), shape) {
+        if *node.ty.shape == *shape
+            && view == without_unit_walks(View::identity(shape.len()), shape)
+        {
             return source;
         }
         let ty = TensorType::new(node.ty.dtype, shape);
@@ -30,8 +32,11 @@ impl Rewriter<'_> {
         {
             // The result then need not wait for the other pieces.
             let node = node.clone();
-            let operands: Operands =
-                node.operands.iter().map(|&operand| self.view(operand, view.clone(), shape)).collect();
+            let operands: Operands = node
+                .operands
+                .iter()
+                .map(|&operand| self.view(operand, view.clone(), shape))
+                .collect();
             return self.elementwise(node.op, &operands, ty.dtype);
         }
         self.intern(Op::View(view), &[source], ty)
@@ -65,11 +70,19 @@ impl Rewriter<'_> {
     }
 
     /// `None` if slicing `value` needs a computed tensor whole; else whether it finds a piece.
-    fn slices_to_pieces(&self, value: Value, view: &View, shape: &[usize], depth: usize) -> Option<bool> {
+    fn slices_to_pieces(
+        &self,
+        value: Value,
+        view: &View,
+        shape: &[usize],
+        depth: usize,
+    ) -> Option<bool> {
         let node = &self[value];
         match node.op {
             Op::Fill(_) | Op::Slot(_) | Op::Literal(_) => Some(false),
-            Op::Assemble(_) => (self.innermost(value, view.clone(), shape).0 != value).then_some(true),
+            Op::Assemble(_) => {
+                (self.innermost(value, view.clone(), shape).0 != value).then_some(true)
+            }
             _ if node.op.class() == Class::Elementwise && depth > 0 => {
                 node.operands.iter().try_fold(false, |found, &operand| {
                     Some(found | self.slices_to_pieces(operand, view, shape, depth - 1)?)
@@ -83,7 +96,8 @@ impl Rewriter<'_> {
         if ty.shape[axis] == 1 {
             return self.zeros(ty);
         }
-        let line = self.intern(Op::Iota { axis: 0 }, &[], TensorType::new(ty.dtype, &[ty.shape[axis]]));
+        let line =
+            self.intern(Op::Iota { axis: 0 }, &[], TensorType::new(ty.dtype, &[ty.shape[axis]]));
         let axes = (0..ty.rank()).map(|other| (other == axis).then_some(0));
         self.view(line, View::of_axes(1, axes), &ty.shape)
     }
@@ -108,10 +122,15 @@ impl Rewriter<'_> {
             _ => (source, View::identity(from.len())),
         };
         let merged_shape: Shape = runs.iter().map(|run| run.extent).collect();
-        let walks: Option<Axes<_>> = runs.iter().map(|run| merged_walk(&view, &from, &run.from)).collect();
+        let walks: Option<Axes<_>> =
+            runs.iter().map(|run| merged_walk(&view, &from, &run.from)).collect();
         let merged = match walks {
             Some(walks) => self.view(inner, View { start: view.start, walks }, &merged_shape),
-            None => self.intern(Op::Reshape, &[source], TensorType::new(self.dtype(source), &merged_shape)),
+            None => self.intern(
+                Op::Reshape,
+                &[source],
+                TensorType::new(self.dtype(source), &merged_shape),
+            ),
         };
         let mut split = View::of_axes(runs.len(), shape.iter().map(|_| None));
         for (axis, run) in runs.iter().enumerate() {
@@ -124,13 +143,18 @@ impl Rewriter<'_> {
         self.view(merged, split, shape)
     }
 
-    pub fn assemble(&mut self, mut base: Value, pieces: impl IntoIterator<Item = (Region, Value)>) -> Value {
+    pub fn assemble(
+        &mut self,
+        mut base: Value,
+        pieces: impl IntoIterator<Item = (Region, Value)>,
+    ) -> Value {
         let ty = self[base].ty.clone();
         let background = self.constant(base);
         let shows = |&(_, piece): &(Region, Value)| {
             !self.is_empty(piece) && (background.is_none() || self.constant(piece) != background)
         };
-        let (regions, mut operands): (Vec<Region>, Operands) = pieces.into_iter().filter(shows).unzip();
+        let (regions, mut operands): (Vec<Region>, Operands) =
+            pieces.into_iter().filter(shows).unzip();
         let covered: usize = operands.iter().map(|&piece| self[piece].ty.elements()).sum();
         match *operands {
             [] => return base,

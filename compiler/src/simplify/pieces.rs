@@ -30,7 +30,9 @@ pub fn merge(graph: Graph) -> Graph {
             Op::Assemble(_) => &node.operands[..1],
             _ => &[],
         };
-        extended.iter().for_each(|operand| is_extended[operand.index()] = uses[operand.index()] == 1);
+        extended
+            .iter()
+            .for_each(|operand| is_extended[operand.index()] = uses[operand.index()] == 1);
         old_operands.push([extended.first().copied(), extended.get(1).copied()]);
     }
     let mut drafts: FxHashMap<Value, Draft> = FxHashMap::default();
@@ -73,7 +75,12 @@ impl Draft {
         Self { base, replaces: false, layers: Vec::new(), places: FxHashMap::default() }
     }
 
-    fn assembled(rewriter: &mut Rewriter, base: Option<Self>, regions: &[Region], node: &Node) -> Self {
+    fn assembled(
+        rewriter: &mut Rewriter,
+        base: Option<Self>,
+        regions: &[Region],
+        node: &Node,
+    ) -> Self {
         let pieces = || regions.iter().cloned().zip(node.operands[1..].iter().copied());
         let mut draft = base.unwrap_or_else(|| Self::whole(node.operands[0]));
         let fits = |(region, piece): (Region, Value)| {
@@ -128,7 +135,13 @@ impl Draft {
         self.put(rewriter, layer.unwrap_or(count), footprint, (region, piece));
     }
 
-    fn put(&mut self, rewriter: &Rewriter, layer: usize, footprint: Footprint, piece: (Region, Value)) {
+    fn put(
+        &mut self,
+        rewriter: &Rewriter,
+        layer: usize,
+        footprint: Footprint,
+        piece: (Region, Value),
+    ) {
         if layer == self.layers.len() {
             let taken = Layer::new(&footprint, rewriter.graph.shape(self.base));
             self.layers.push(Pieces { taken, list: Vec::new() });

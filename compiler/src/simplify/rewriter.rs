@@ -48,7 +48,9 @@ impl Rewriter<'_> {
             Op::Again if self.constant(operands[0]).is_some() => operands[0],
             Op::Reduce { kind, axes } => self.reduce(kind, &axes, operands[0], ty),
             Op::CumSum { axis } if ty.shape[axis] == 1 => operands[0],
-            Op::Einsum(_) | Op::Conv(..) | Op::Gather { .. } if has_empty_operand => self.zeros(&ty),
+            Op::Einsum(_) | Op::Conv(..) | Op::Gather { .. } if has_empty_operand => {
+                self.zeros(&ty)
+            }
             Op::ScatterAdd { .. } if has_empty_operand => operands[0],
             Op::Einsum(labels) => self.einsum(&labels, operands[0], operands[1]),
             Op::Conv(form, conv) => self.conv(form, &conv, [operands[0], operands[1]], &ty.shape),
@@ -60,7 +62,8 @@ impl Rewriter<'_> {
     pub fn intern(&mut self, op: Op, operands: &[Value], ty: TensorType) -> Value {
         let key = Node { op, operands: operands.into(), ty, origin: OriginId::new(0) };
         let entry = self.known.entry(key);
-        *entry.or_insert_with_key(|key| self.graph.push(Node { origin: self.origin, ..key.clone() }))
+        *entry
+            .or_insert_with_key(|key| self.graph.push(Node { origin: self.origin, ..key.clone() }))
     }
 
     pub fn fill(&mut self, element: Scalar, shape: &[usize]) -> Value {

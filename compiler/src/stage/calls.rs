@@ -8,7 +8,10 @@ use super::cost::{Model, Residence, Split};
 use super::cut::{Move, Pending};
 use super::partial::{self, Parts, Sums};
 use super::progress::Progress;
-use crate::form::{Address, Arg, Buffer, BufferId, Call, Callee, Home, Nest, NestId, Operand, Run, Stage, Stages, Task, Work};
+use crate::form::{
+    Address, Arg, Buffer, BufferId, Call, Callee, Home, Nest, NestId, Operand, Run, Stage, Stages,
+    Task, Work,
+};
 use crate::memory::{ALIGNMENT, Block, may_overwrite, pack_quickly};
 use crate::nest;
 
@@ -58,7 +61,11 @@ struct Draft<'a> {
 
 impl<'a> StageWriter<'a> {
     pub fn new(buffers: Vec<Buffer>, outputs: Vec<BufferId>, model: &'a Model) -> Self {
-        Self { model, stages: Stages { buffers, outputs, ..Stages::default() }, known: FxHashMap::default() }
+        Self {
+            model,
+            stages: Stages { buffers, outputs, ..Stages::default() },
+            known: FxHashMap::default(),
+        }
     }
 
     pub fn finish(self) -> Stages {
@@ -68,7 +75,11 @@ impl<'a> StageWriter<'a> {
     pub fn add_alone(&mut self, pending: Pending, progress: &mut Progress) {
         let (_, cut, split) = self.model.alone(&pending, |touch| progress.residence(touch));
         let Some(cut) = cut else {
-            return self.add_chain(vec![Member { pending, cut, sums: Vec::new() }], split, progress);
+            return self.add_chain(
+                vec![Member { pending, cut, sums: Vec::new() }],
+                split,
+                progress,
+            );
         };
         let (member, total) = self.member(pending, cut, split.tasks, progress);
         self.add_chain(vec![member], split, progress);
@@ -78,12 +89,23 @@ impl<'a> StageWriter<'a> {
     }
 
     /// Also returns the kernel that totals its partial sums, if it sums along the cut.
-    pub fn member(&mut self, pending: Pending, cut: usize, tasks: usize, progress: &mut Progress) -> (Member, Option<Pending>) {
-        let (Work::Nest(nest), Some(_)) = (&pending.kernel.work, pending.cuts[cut].partial_bytes) else {
+    pub fn member(
+        &mut self,
+        pending: Pending,
+        cut: usize,
+        tasks: usize,
+        progress: &mut Progress,
+    ) -> (Member, Option<Pending>) {
+        let (Work::Nest(nest), Some(_)) = (&pending.kernel.work, pending.cuts[cut].partial_bytes)
+        else {
             return (Member { pending, cut: Some(cut), sums: Vec::new() }, None);
         };
         let allocate = |bytes| {
-            self.stages.buffers.push(Buffer { bytes, home: Home::Arena, value: pending.kernel.value });
+            self.stages.buffers.push(Buffer {
+                bytes,
+                home: Home::Arena,
+                value: pending.kernel.value,
+            });
             progress.add_buffer(bytes)
         };
         let Parts { partial, sums, total } = partial::split(&pending.kernel, nest, tasks, allocate);
@@ -100,22 +122,35 @@ impl<'a> StageWriter<'a> {
         let (order, mut usage) = usage(&members);
         let blocks_bytes = place_blocks(&order, &mut usage, split, progress);
         let scratch = BufferId::new(self.stages.buffers.len());
-        let mut draft = Draft { members: &members, split, usage: &usage, scratch, blocks_bytes, nest_bytes: 0 };
-        let mut tasks: Vec<Task> = (0..split.tasks).map(|task| self.task(&mut draft, task)).collect();
+        let mut draft =
+            Draft { members: &members, split, usage: &usage, scratch, blocks_bytes, nest_bytes: 0 };
+        let mut tasks: Vec<Task> =
+            (0..split.tasks).map(|task| self.task(&mut draft, task)).collect();
 
         let pitch = blocks_bytes + draft.nest_bytes;
         for (index, task) in tasks.iter_mut().enumerate() {
-            let operands = task.runs.iter_mut().flat_map(|run| &mut run.calls).flat_map(|call| &mut call.operands);
-            operands.filter(|operand| operand.buffer == Some(scratch)).for_each(|operand| operand.offset += (index * pitch) as i64);
+            let operands = task
+                .runs
+                .iter_mut()
+                .flat_map(|run| &mut run.calls)
+                .flat_map(|call| &mut call.operands);
+            operands
+                .filter(|operand| operand.buffer == Some(scratch))
+                .for_each(|operand| operand.offset += (index * pitch) as i64);
         }
         if pitch > 0 {
             let value = members[members.len() - 1].pending.kernel.value;
-            self.stages.buffers.push(Buffer { bytes: pitch * split.tasks, home: Home::Arena, value });
+            self.stages.buffers.push(Buffer {
+                bytes: pitch * split.tasks,
+                home: Home::Arena,
+                value,
+            });
             progress.add_buffer(0);
         }
 
         let placed = order.iter().copied().filter(|buffer| usage[buffer].block_at.is_none());
-        let (writes, reads): (Vec<_>, Vec<_>) = placed.partition(|buffer| usage[buffer].writers > 0);
+        let (writes, reads): (Vec<_>, Vec<_>) =
+            placed.partition(|buffer| usage[buffer].writers > 0);
         let first = self.stages.kernels.len();
         self.stages.stages.push(Stage {
             kernels: first..first + members.len(),
@@ -144,17 +179,22 @@ impl<'a> StageWriter<'a> {
             let mut calls = Vec::new();
             for (index, member) in draft.members.iter().enumerate() {
                 for sums in &member.sums {
-                    let operands = vec![at_start(member.pending.kernel.args[sums.arg], task * sums.pitch)];
+                    let operands =
+                        vec![at_start(member.pending.kernel.args[sums.arg], task * sums.pitch)];
                     calls.push(self.call(draft, index, partial::starting(sums), operands));
                 }
             }
             runs.push(Run { repeat: 1, calls });
         }
         let whole = rows / block;
-        for (first, rows, repeat) in [(start, block, whole), (start + whole * block, rows % block, 1)] {
+        for (first, rows, repeat) in
+            [(start, block, whole), (start + whole * block, rows % block, 1)]
+        {
             if rows > 0 && repeat > 0 {
                 let block = Rows { task, first, count: rows, resumes };
-                let calls = (0..draft.members.len()).map(|index| self.block_call(draft, index, block)).collect();
+                let calls = (0..draft.members.len())
+                    .map(|index| self.block_call(draft, index, block))
+                    .collect();
                 runs.push(Run { repeat, calls });
             }
         }
@@ -164,23 +204,34 @@ impl<'a> StageWriter<'a> {
 
     fn block_call(&mut self, draft: &mut Draft, index: usize, rows: Rows) -> Call {
         let Member { pending, cut, sums } = &draft.members[index];
-        let mut operands: Vec<Operand> = pending.kernel.args.iter().map(|&arg| at_start(arg, 0)).collect();
+        let mut operands: Vec<Operand> =
+            pending.kernel.args.iter().map(|&arg| at_start(arg, 0)).collect();
         let whole = match &pending.kernel.work {
             Work::Nest(nest) => nest,
             &Work::Routine(routine) => {
-                return Call { callee: Callee::Routine(routine), operands, kernel: self.stages.kernels.len() + index };
+                return Call {
+                    callee: Callee::Routine(routine),
+                    operands,
+                    kernel: self.stages.kernels.len() + index,
+                };
             }
         };
         let mut nest = Nest::clone(whole);
-        let Some(cut) = cut.map(|cut| &pending.cuts[cut]) else { return self.call(draft, index, nest, operands) };
+        let Some(cut) = cut.map(|cut| &pending.cuts[cut]) else {
+            return self.call(draft, index, nest, operands);
+        };
 
         // An integer counts elements; an address, bytes.
         let mut units = vec![1; operands.len()];
-        whole.reaches().iter().for_each(|reach| units[reach.access.arg] = reach.dtype.bytes() as i64);
+        whole
+            .reaches()
+            .iter()
+            .for_each(|reach| units[reach.access.arg] = reach.dtype.bytes() as i64);
         for access in nest.accesses_mut() {
             let (operand, unit) = (&mut operands[access.arg], units[access.arg]);
             let step = access.strides.get(cut.axis).map_or(0, |&stride| stride as i64 * unit);
-            let Some(block_at) = operand.buffer.and_then(|buffer| draft.usage[&buffer].block_at) else {
+            let Some(block_at) = operand.buffer.and_then(|buffer| draft.usage[&buffer].block_at)
+            else {
                 operand.offset += step * rows.first as i64;
                 operand.stride = step * draft.split.block as i64;
                 continue;
@@ -188,8 +239,15 @@ impl<'a> StageWriter<'a> {
             // Only the axes outside the rows notice that the buffer has fewer of them.
             let (period, short) = (step * cut.extent as i64, step * draft.split.block as i64);
             let shrunk = |bytes: i64| bytes / period * short + bytes % period;
-            access.strides.iter_mut().for_each(|stride| *stride = (shrunk(*stride as i64 * unit) / unit) as isize);
-            *operand = Operand { buffer: Some(draft.scratch), offset: block_at as i64 + shrunk(operand.offset), stride: 0 };
+            access
+                .strides
+                .iter_mut()
+                .for_each(|stride| *stride = (shrunk(*stride as i64 * unit) / unit) as isize);
+            *operand = Operand {
+                buffer: Some(draft.scratch),
+                offset: block_at as i64 + shrunk(operand.offset),
+                stride: 0,
+            };
         }
         sums.iter().for_each(|sums| operands[sums.arg].offset += (rows.task * sums.pitch) as i64);
         nest = nest.restricted(cut.axis, rows.count);
@@ -200,10 +258,17 @@ impl<'a> StageWriter<'a> {
         self.call(draft, index, nest, operands)
     }
 
-    fn call(&mut self, draft: &mut Draft, index: usize, nest: Nest, mut operands: Vec<Operand>) -> Call {
+    fn call(
+        &mut self,
+        draft: &mut Draft,
+        index: usize,
+        nest: Nest,
+        mut operands: Vec<Operand>,
+    ) -> Call {
         let (id, bytes) = *self.known.entry(Arc::new(nest)).or_insert_with_key(|nest| {
             self.stages.nests.push(nest.clone());
-            let bytes = nest::scratch_bytes(nest, self.model.target.isa).next_multiple_of(ALIGNMENT);
+            let bytes =
+                nest::scratch_bytes(nest, self.model.target.isa).next_multiple_of(ALIGNMENT);
             (NestId::new(self.stages.nests.len() - 1), bytes)
         });
         draft.nest_bytes = draft.nest_bytes.max(bytes);
@@ -225,7 +290,9 @@ struct Rows {
 
 fn at_start(arg: Arg, skipped: usize) -> Operand {
     match (arg, arg.address()) {
-        (_, Some(Address { buffer, offset, .. })) => Operand { buffer: Some(buffer), offset: (offset + skipped) as i64, stride: 0 },
+        (_, Some(Address { buffer, offset, .. })) => {
+            Operand { buffer: Some(buffer), offset: (offset + skipped) as i64, stride: 0 }
+        }
         (Arg::Integer(offset), _) => Operand { buffer: None, offset, stride: 0 },
         _ => unreachable!("an argument is an address or an integer"),
     }
@@ -254,10 +321,18 @@ fn usage(members: &[Member]) -> (Vec<BufferId>, FxHashMap<BufferId, Usage>) {
 }
 
 /// Gives a place in the scratch memory to each buffer that lives only inside the chain.
-fn place_blocks(order: &[BufferId], usage: &mut FxHashMap<BufferId, Usage>, split: Split, progress: &Progress) -> usize {
+fn place_blocks(
+    order: &[BufferId],
+    usage: &mut FxHashMap<BufferId, Usage>,
+    split: Split,
+    progress: &Progress,
+) -> usize {
     let block = |&buffer: &BufferId| {
         let (state, used) = (progress.state(buffer), &usage[&buffer]);
-        let is_inside = state.bytes > 0 && !state.is_born && used.touches == state.touches_left && used.rows.is_some();
+        let is_inside = state.bytes > 0
+            && !state.is_born
+            && used.touches == state.touches_left
+            && used.rows.is_some();
         let size = (state.bytes / split.extent * split.block).next_multiple_of(ALIGNMENT);
         is_inside.then_some((buffer, Block { lower: used.first, upper: used.last + 1, size }))
     };
@@ -270,7 +345,12 @@ fn place_blocks(order: &[BufferId], usage: &mut FxHashMap<BufferId, Usage>, spli
 }
 
 /// In a chain, the other members must be done with a row of the old buffer before it is replaced.
-fn in_place(members: &[Member], usage: &FxHashMap<BufferId, Usage>, writes: &[BufferId], buffers: &[Buffer]) -> Vec<(BufferId, BufferId)> {
+fn in_place(
+    members: &[Member],
+    usage: &FxHashMap<BufferId, Usage>,
+    writes: &[BufferId],
+    buffers: &[Buffer],
+) -> Vec<(BufferId, BufferId)> {
     let mut pairs = Vec::new();
     for &written in writes {
         let new = &usage[&written];

@@ -41,7 +41,11 @@ pub struct Chain {
 pub fn best(queue: &VecDeque<Pending>, progress: &Progress, model: &Model) -> Chain {
     let mut best = Chain { roles: vec![Role::Before], split: Split::WHOLE, gain: 0.0 };
     let seed = &queue[0];
-    if seed.touches.iter().all(|touch| !touch.writes || progress.state(touch.buffer).bytes < LEAST_BYTES) {
+    if seed
+        .touches
+        .iter()
+        .all(|touch| !touch.writes || progress.state(touch.buffer).bytes < LEAST_BYTES)
+    {
         return best;
     }
     for (index, cut) in seed.cuts.iter().enumerate().filter(|(_, cut)| cut.extent > cut.granule) {
@@ -113,7 +117,8 @@ impl<'a> Growth<'a> {
                 break;
             }
             self.allowed = self.allowed.max(pending.live);
-            let role = if place == 0 { Role::Member(seed_cut) } else { self.role(pending, queue, place) };
+            let role =
+                if place == 0 { Role::Member(seed_cut) } else { self.role(pending, queue, place) };
             roles.push(role);
             match role {
                 Role::Before => self.added += pending.written_bytes(),
@@ -151,25 +156,40 @@ impl<'a> Growth<'a> {
     }
 
     fn has_rows(&self, touch: &Touch, step: Move) -> bool {
-        self.usage.get(&self.memory(touch)).is_some_and(|usage| usage.rows.map(Move::Rows) == Some(step))
+        self.usage
+            .get(&self.memory(touch))
+            .is_some_and(|usage| usage.rows.map(Move::Rows) == Some(step))
     }
 
     fn role(&self, pending: &Pending, queue: &VecDeque<Pending>, place: usize) -> Role {
         let joins = |cut: &Cut| {
-            let own = || pending.touches.iter().zip(&cut.moves).filter(|(_, step)| **step != Move::InTotal);
-            let is_safe = |(touch, &step)| !self.waits(touch) && (self.hazard(touch).is_none() || self.has_rows(touch, step));
+            let own = || {
+                pending.touches.iter().zip(&cut.moves).filter(|(_, step)| **step != Move::InTotal)
+            };
+            let is_safe = |(touch, &step)| {
+                !self.waits(touch) && (self.hazard(touch).is_none() || self.has_rows(touch, step))
+            };
             let read: usize = own().map(|(touch, _)| touch.bytes).sum();
             cut.extent == self.split.extent
                 && self.split.share().is_multiple_of(cut.granule.min(self.split.share()))
                 && cut.partial_bytes.is_none_or(|bytes| bytes * self.split.tasks * 2 <= read)
                 && own().all(is_safe)
-                && (own().any(|(touch, &step)| self.has_rows(touch, step)) || feeds(pending, cut, queue, place))
+                && (own().any(|(touch, &step)| self.has_rows(touch, step))
+                    || feeds(pending, cut, queue, place))
         };
-        let gains = (0..).zip(&pending.cuts).filter(|(_, cut)| joins(cut)).map(|(index, cut)| (index, self.gain_from(pending, cut)));
+        let gains = (0..)
+            .zip(&pending.cuts)
+            .filter(|(_, cut)| joins(cut))
+            .map(|(index, cut)| (index, self.gain_from(pending, cut)));
         let is_free = |touch| !self.waits(touch) && self.hazard(touch).is_none();
         match gains.max_by(|a, b| a.1.total_cmp(&b.1)) {
             Some((index, _)) => Role::Member(index),
-            None if !pending.has_product() && pending.written_bytes() <= 2 * NEAR_BYTES && pending.touches.iter().all(is_free) => Role::Before,
+            None if !pending.has_product()
+                && pending.written_bytes() <= 2 * NEAR_BYTES
+                && pending.touches.iter().all(is_free) =>
+            {
+                Role::Before
+            }
             None => Role::After,
         }
     }
@@ -180,8 +200,10 @@ impl<'a> Growth<'a> {
             None => self.progress.residence(touch),
         };
         let is_near = |touch: &Touch, step: Move, bytes: f64| {
-            let is_there = [Residence::after(step), Residence::Everywhere].contains(&residence(touch));
-            self.has_rows(touch, step) || (is_there && step != Move::Other && bytes <= NEAR_BYTES as f64)
+            let is_there =
+                [Residence::after(step), Residence::Everywhere].contains(&residence(touch));
+            self.has_rows(touch, step)
+                || (is_there && step != Move::Other && bytes <= NEAR_BYTES as f64)
         };
         self.model.alone(pending, residence).0 - self.model.share(pending, cut, self.split, is_near)
     }
@@ -202,7 +224,8 @@ impl<'a> Growth<'a> {
                 }
                 Move::Shared => {
                     self.per_block += traffic(touch, touch.bytes as f64, true);
-                    self.shared_bytes += if self.usage.contains_key(&self.memory(touch)) { 0 } else { touch.bytes };
+                    self.shared_bytes +=
+                        if self.usage.contains_key(&self.memory(touch)) { 0 } else { touch.bytes };
                 }
                 Move::Rows(_) | Move::Other => row_bytes += touch.bytes / cut.extent,
             }
@@ -221,7 +244,10 @@ impl<'a> Growth<'a> {
             let takes_over = |read: &Touch| {
                 let old = self.progress.state(read.buffer);
                 let touches = self.usage.get(&read.buffer).map(|usage| usage.touches);
-                old.is_born && old.bytes == state.bytes && touches == Some(old.touches_left) && may_overwrite(&pending.kernel, touch.buffer, read.buffer)
+                old.is_born
+                    && old.bytes == state.bytes
+                    && touches == Some(old.touches_left)
+                    && may_overwrite(&pending.kernel, touch.buffer, read.buffer)
             };
             let is_new = touch.writes && !state.is_born && !pending.touches.iter().any(takes_over);
             let charged = if is_new { state.bytes } else { 0 };
@@ -232,7 +258,11 @@ impl<'a> Growth<'a> {
         usage.rows = usage.rows.filter(|_| usage.rows == rows);
         usage.is_written |= touch.writes;
         usage.touches += 1;
-        if state.is_born || !usage.is_written || usage.touches != state.touches_left || state.bytes == 0 {
+        if state.is_born
+            || !usage.is_written
+            || usage.touches != state.touches_left
+            || state.bytes == 0
+        {
             return 0;
         }
         // It is never written beyond the cache. This also makes a smaller arena count for something.
@@ -243,7 +273,11 @@ impl<'a> Growth<'a> {
     /// The split with its blocks, and what the chain gains with it.
     fn in_blocks(&self) -> (Split, f64) {
         let split = self.split.in_blocks_of(BLOCK_BYTES / self.most_row_bytes);
-        let spilled = if self.shared_bytes > NEAR_BYTES { self.shared_bytes as f64 * (FAR - NEAR) } else { 0.0 };
+        let spilled = if self.shared_bytes > NEAR_BYTES {
+            self.shared_bytes as f64 * (FAR - NEAR)
+        } else {
+            0.0
+        };
         (split, self.gain - (split.blocks() - 1) as f64 * (self.per_block + spilled))
     }
 
@@ -259,8 +293,16 @@ fn feeds(pending: &Pending, cut: &Cut, queue: &VecDeque<Pending>, place: usize) 
     let Some((written, step @ Move::Rows(_))) = written else { return false };
     let mut later = queue.iter().skip(place + 1).take(PATIENCE);
     let reader = later.find_map(|other| {
-        let index = other.touches.iter().position(|touch| touch.buffer == written.buffer && !touch.writes)?;
-        Some(other.cuts.iter().any(|theirs| theirs.extent == cut.extent && theirs.moves[index] == *step))
+        let index = other
+            .touches
+            .iter()
+            .position(|touch| touch.buffer == written.buffer && !touch.writes)?;
+        Some(
+            other
+                .cuts
+                .iter()
+                .any(|theirs| theirs.extent == cut.extent && theirs.moves[index] == *step),
+        )
     });
     reader.unwrap_or(false)
 }

@@ -73,7 +73,10 @@ impl Split {
     /// With blocks that are as equal as they can be, and of about `rows` at the most.
     pub fn in_blocks_of(self, rows: usize) -> Self {
         let blocks = self.share().div_ceil(rows.max(1));
-        Self { block: self.share().div_ceil(blocks).next_multiple_of(self.granule).min(self.share()), ..self }
+        Self {
+            block: self.share().div_ceil(blocks).next_multiple_of(self.granule).min(self.share()),
+            ..self
+        }
     }
 
     pub fn blocks(self) -> usize {
@@ -105,9 +108,14 @@ impl Model {
     }
 
     /// The fastest way to run a kernel as a stage by itself: its time, cut and split.
-    pub fn alone(&self, pending: &Pending, residence: impl Fn(&Touch) -> Residence) -> (f64, Option<usize>, Split) {
+    pub fn alone(
+        &self,
+        pending: &Pending,
+        residence: impl Fn(&Touch) -> Residence,
+    ) -> (f64, Option<usize>, Split) {
         let on_caller = |touch: &Touch| {
-            let is_near = self.target.threads == 1 || matches!(residence(touch), Residence::Caller | Residence::Everywhere);
+            let is_near = self.target.threads == 1
+                || matches!(residence(touch), Residence::Caller | Residence::Everywhere);
             traffic(touch, touch.bytes as f64, is_near && touch.bytes <= NEAR_BYTES)
         };
         let whole = pending.work + pending.touches.iter().map(on_caller).sum::<f64>();
@@ -116,7 +124,8 @@ impl Model {
         for (index, cut) in pending.cuts.iter().enumerate() {
             let split = Split::new(cut.extent, cut.granule, tasks);
             let is_near = |touch: &Touch, step: Move, bytes: f64| {
-                bytes <= NEAR_BYTES as f64 && [Residence::after(step), Residence::Everywhere].contains(&residence(touch))
+                bytes <= NEAR_BYTES as f64
+                    && [Residence::after(step), Residence::Everywhere].contains(&residence(touch))
                     && step != Move::Other
             };
             let time = self.share(pending, cut, split, is_near) + BARRIER;
@@ -128,14 +137,24 @@ impl Model {
     }
 
     /// The time that the busiest task spends on a kernel in one block, totalling included.
-    pub fn share(&self, pending: &Pending, cut: &Cut, split: Split, is_near: impl Fn(&Touch, Move, f64) -> bool) -> f64 {
+    pub fn share(
+        &self,
+        pending: &Pending,
+        cut: &Cut,
+        split: Split,
+        is_near: impl Fn(&Touch, Move, f64) -> bool,
+    ) -> f64 {
         let moved = |(touch, &step): (&Touch, &Move)| {
-            let bytes = touch.bytes as f64 * if step == Move::Shared { 1.0 } else { split.fraction() };
+            let bytes =
+                touch.bytes as f64 * if step == Move::Shared { 1.0 } else { split.fraction() };
             let is_broken = matches!(step, Move::Rows(stride) if stride * split.share() < LONG_STRETCH.min(bytes as usize));
             traffic(touch, bytes, is_near(touch, step, bytes)) * if is_broken { 1.5 } else { 1.0 }
         };
-        let totalling = cut.partial_bytes.map_or(0.0, |bytes| (bytes * split.tasks) as f64 * FAR + 4.0 * CALL);
-        pending.work * split.fraction() + pending.touches.iter().zip(&cut.moves).map(moved).sum::<f64>() + totalling
+        let totalling =
+            cut.partial_bytes.map_or(0.0, |bytes| (bytes * split.tasks) as f64 * FAR + 4.0 * CALL);
+        pending.work * split.fraction()
+            + pending.touches.iter().zip(&cut.moves).map(moved).sum::<f64>()
+            + totalling
     }
 }
 

@@ -63,7 +63,13 @@ impl Pending {
     pub fn new(kernel: Kernel, live: usize, buffers: &[Buffer], model: &Model) -> Self {
         let whole = |arg: usize| {
             let Address { buffer, is_written: writes, .. } = kernel.args[arg].address()?;
-            Some(Touch { arg, buffer, writes, bytes: buffers[buffer.index()].bytes, is_packed: false })
+            Some(Touch {
+                arg,
+                buffer,
+                writes,
+                bytes: buffers[buffer.index()].bytes,
+                is_packed: false,
+            })
         };
         let work = model.work(&kernel);
         let Work::Nest(nest) = &kernel.work else {
@@ -76,12 +82,20 @@ impl Pending {
             let across = nest.extents.len().checked_sub(1).map(|axis| reach.access.strides[axis]);
             Touch {
                 bytes: whole.bytes.min(reach.bytes(&extents)),
-                is_packed: reach.purpose == Purpose::Operand && !matches!(across, None | Some(0 | 1)),
+                is_packed: reach.purpose == Purpose::Operand
+                    && !matches!(across, None | Some(0 | 1)),
                 ..whole
             }
         };
         let touches: Vec<Touch> = reaches.iter().map(touch).collect();
-        let cutter = Cutter { kernel: &kernel, nest, extents: &extents, reaches: &reaches, touches: &touches, buffers };
+        let cutter = Cutter {
+            kernel: &kernel,
+            nest,
+            extents: &extents,
+            reaches: &reaches,
+            touches: &touches,
+            buffers,
+        };
         let cuts = (0..extents.len()).filter_map(|axis| cutter.cut(axis)).collect();
         Self { touches, cuts, work, live, kernel }
     }
@@ -116,25 +130,46 @@ impl Cutter<'_> {
         }
         let in_depth = axis >= self.nest.extents.len();
         let in_total = |reach: &Reach| {
-            if in_depth { reach.purpose != Purpose::Operand } else { reach.purpose == Purpose::Reduce && reach.access.strides[axis] == 0 }
+            if in_depth {
+                reach.purpose != Purpose::Operand
+            } else {
+                reach.purpose == Purpose::Reduce && reach.access.strides[axis] == 0
+            }
         };
         let each = || self.reaches.iter().zip(self.touches);
-        let moves = each().map(|(reach, touch)| if in_total(reach) { Move::InTotal } else { self.step(reach, touch, axis) });
+        let moves =
+            each().map(
+                |(reach, touch)| {
+                    if in_total(reach) { Move::InTotal } else { self.step(reach, touch, axis) }
+                },
+            );
         let partial_bytes = match &self.nest.product {
-            Some(product) if in_depth => self.nest.extents.iter().product::<usize>() * product.dtype.bytes(),
+            Some(product) if in_depth => {
+                self.nest.extents.iter().product::<usize>() * product.dtype.bytes()
+            }
             _ => each().filter(|(reach, _)| in_total(reach)).map(|(_, touch)| touch.bytes).sum(),
         };
         let extent = self.extents[axis];
         let largest = self.touches.iter().map(|touch| touch.bytes).max().unwrap_or(0);
         let is_inner = |(reach, touch): &(&Reach, &Touch)| {
-            reach.access.strides.get(axis).is_some_and(|stride| stride.abs() == 1) && touch.bytes * 16 >= largest
+            reach.access.strides.get(axis).is_some_and(|stride| stride.abs() == 1)
+                && touch.bytes * 16 >= largest
         };
-        let lanes = each().filter(is_inner).map(|(reach, _)| LINE_BYTES / reach.dtype.bytes().max(4)).max();
+        let lanes =
+            each().filter(is_inner).map(|(reach, _)| LINE_BYTES / reach.dtype.bytes().max(4)).max();
         let granule = match lanes {
-            Some(lanes) if self.nest.product.is_some() && extent >= 2 * TILE_LINES * lanes => TILE_LINES * lanes,
+            Some(lanes) if self.nest.product.is_some() && extent >= 2 * TILE_LINES * lanes => {
+                TILE_LINES * lanes
+            }
             lanes => lanes.unwrap_or(1),
         };
-        Some(Cut { axis, extent, granule, partial_bytes: (partial_bytes > 0).then_some(partial_bytes), moves: moves.collect() })
+        Some(Cut {
+            axis,
+            extent,
+            granule,
+            partial_bytes: (partial_bytes > 0).then_some(partial_bytes),
+            moves: moves.collect(),
+        })
     }
 
     fn step(&self, reach: &Reach, touch: &Touch, axis: usize) -> Move {
@@ -143,16 +178,20 @@ impl Cutter<'_> {
             return if stride == 0 { Move::Shared } else { Move::Other };
         }
         let period = stride * self.extents[axis] as isize;
-        let offset = self.kernel.args[touch.arg].address().map_or(0, |address| address.offset) as isize / element;
+        let offset = self.kernel.args[touch.arg].address().map_or(0, |address| address.offset)
+            as isize
+            / element;
         let (mut low, mut high) = (offset % period, offset % period);
-        for (other, (&extent, &step)) in self.extents.iter().zip(&reach.access.strides).enumerate() {
+        for (other, (&extent, &step)) in self.extents.iter().zip(&reach.access.strides).enumerate()
+        {
             if other != axis && step % period != 0 {
                 let span = step * (extent as isize - 1);
                 (low, high) = (low + span.min(0), high + span.max(0));
             }
         }
         let bytes = self.buffers[touch.buffer.index()].bytes;
-        let is_in_rows = bytes.is_multiple_of((period * element) as usize) && low >= 0 && high < stride;
+        let is_in_rows =
+            bytes.is_multiple_of((period * element) as usize) && low >= 0 && high < stride;
         if is_in_rows { Move::Rows((stride * element) as usize) } else { Move::Other }
     }
 }

@@ -39,7 +39,8 @@ pub fn stage(kernels: Kernels, target: Target) -> Stages {
             match role {
                 Role::Before => writer.add_alone(pending, &mut progress),
                 Role::Member(cut) => {
-                    let (member, total) = writer.member(pending, cut, chain.split.tasks, &mut progress);
+                    let (member, total) =
+                        writer.member(pending, cut, chain.split.tasks, &mut progress);
                     members.push(member);
                     later.extend(total);
                 }

@@ -28,7 +28,12 @@ pub struct Parts {
 }
 
 /// `allocate` gives a new buffer of so many bytes.
-pub fn split(kernel: &Kernel, nest: &Nest, tasks: usize, mut allocate: impl FnMut(usize) -> BufferId) -> Parts {
+pub fn split(
+    kernel: &Kernel,
+    nest: &Nest,
+    tasks: usize,
+    mut allocate: impl FnMut(usize) -> BufferId,
+) -> Parts {
     let mut sums = Vec::new();
     let mut place = |arg: usize, kind: Reduction, dtype: DType, count: usize| {
         let pitch = (count * dtype.bytes()).next_multiple_of(ALIGNMENT);
@@ -39,7 +44,11 @@ pub fn split(kernel: &Kernel, nest: &Nest, tasks: usize, mut allocate: impl FnMu
         Some(_) => split_product(nest, &kernel.args, tasks, &mut place),
         None => split_reduction(nest, &kernel.args, tasks, &mut place),
     };
-    let [partial, total] = [partial, total].map(|(nest, args)| Kernel { work: Work::Nest(Arc::new(nest)), args, value: kernel.value });
+    let [partial, total] = [partial, total].map(|(nest, args)| Kernel {
+        work: Work::Nest(Arc::new(nest)),
+        args,
+        value: kernel.value,
+    });
     Parts { partial, sums, total }
 }
 
@@ -52,10 +61,12 @@ fn split_product(nest: &Nest, args: &[Arg], tasks: usize, place: Place) -> [(Nes
     let (dtype, dense) = (product.dtype, Strided::row_major(&nest.extents).strides);
     let (buffer, pitch) = place(2, Reduction::Sum, dtype, nest.extents.iter().product());
 
-    let partial_args = vec![args[product.left.arg], args[product.right.arg], Arg::Write { buffer, offset: 0 }];
+    let partial_args =
+        vec![args[product.left.arg], args[product.right.arg], Arg::Write { buffer, offset: 0 }];
     (product.left.arg, product.right.arg) = (0, 1);
     let mut partial = Nest { product: Some(product), args: 2, ..Nest::over(&nest.extents) };
-    let (value, access) = (partial.push(dtype, ExprKind::Product), partial.new_access(dense.clone()));
+    let (value, access) =
+        (partial.push(dtype, ExprKind::Product), partial.new_access(dense.clone()));
     partial.stores.push(Store { value, access, mode: Mode::Write });
 
     let mut total_args = Vec::new();
@@ -70,12 +81,17 @@ fn split_product(nest: &Nest, args: &[Arg], tasks: usize, place: Place) -> [(Nes
         total_args.push(Arg::Read { buffer, offset: task * pitch });
         let part = ExprKind::Load(total.new_access(dense.clone()));
         let part = total.push(dtype, part);
-        sum = Some(sum.map_or(part, |sum| total.push(dtype, ExprKind::Binary(Binary::Add, sum, part))));
+        sum = Some(
+            sum.map_or(part, |sum| total.push(dtype, ExprKind::Binary(Binary::Add, sum, part))),
+        );
     }
     let mut moved: Vec<ExprId> = Vec::new();
     for mut expr in epilogue {
         expr.kind.operands_mut().into_iter().for_each(|operand| *operand = moved[operand.index()]);
-        moved.push(sum.filter(|_| expr.kind == ExprKind::Product).unwrap_or_else(|| total.push(expr.dtype, expr.kind)));
+        moved.push(
+            sum.filter(|_| expr.kind == ExprKind::Product)
+                .unwrap_or_else(|| total.push(expr.dtype, expr.kind)),
+        );
     }
     total.stores.iter_mut().for_each(|store| store.value = moved[store.value.index()]);
     [(partial, partial_args), (total, total_args)]
@@ -88,18 +104,29 @@ fn split_reduction(nest: &Nest, args: &[Arg], tasks: usize, place: Place) -> [(N
     for store in &mut partial.stores {
         let Mode::Reduce { kind, .. } = store.mode else { continue };
         let (dtype, strides) = (nest.body[store.value.index()].dtype, &store.access.strides);
-        let kept: Shape = nest.extents.iter().zip(strides).map(|(&extent, &stride)| if stride == 0 { 1 } else { extent }).collect();
+        let kept: Shape = nest
+            .extents
+            .iter()
+            .zip(strides)
+            .map(|(&extent, &stride)| if stride == 0 { 1 } else { extent })
+            .collect();
         let (buffer, pitch) = place(store.access.arg, kind, dtype, kept.iter().product());
         let dense = Strided::row_major(&kept).strides;
 
         // The total runs over the tasks, and then over the axes that are kept.
         let after = |first: isize, rest: &[isize]| -> Axes<isize> {
-            let rest = rest.iter().zip(&kept).filter(|&(_, &extent)| extent > 1).map(|(&stride, _)| stride);
+            let rest = rest
+                .iter()
+                .zip(&kept)
+                .filter(|&(_, &extent)| extent > 1)
+                .map(|(&stride, _)| stride);
             (tasks > 1).then_some(first).into_iter().chain(rest).collect()
         };
-        total.extents = [tasks].into_iter().chain(kept.iter().copied()).filter(|&extent| extent > 1).collect();
+        total.extents =
+            [tasks].into_iter().chain(kept.iter().copied()).filter(|&extent| extent > 1).collect();
         total_args.extend([Arg::Read { buffer, offset: 0 }, args[store.access.arg]]);
-        let parts = ExprKind::Load(total.new_access(after((pitch / dtype.bytes()) as isize, &dense)));
+        let parts =
+            ExprKind::Load(total.new_access(after((pitch / dtype.bytes()) as isize, &dense)));
         let (value, access) = (total.push(dtype, parts), total.new_access(after(0, strides)));
         total.stores.push(Store { value, access, mode: store.mode });
 

@@ -42,7 +42,13 @@ impl Progress {
 
     pub fn add_buffer(&mut self, bytes: usize) -> BufferId {
         let memory = BufferId::new(self.states.len());
-        self.states.push(State { bytes, memory, touches_left: 0, is_born: false, residence: Residence::Unknown });
+        self.states.push(State {
+            bytes,
+            memory,
+            touches_left: 0,
+            is_born: false,
+            residence: Residence::Unknown,
+        });
         memory
     }
 
