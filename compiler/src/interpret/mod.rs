@@ -69,7 +69,7 @@ pub fn evaluate(graph: &Graph, slots: &[Data], wanted: &[Value]) -> Vec<Data> {
             }
         }
     }
-    let data = |value| Data::from_scalars(graph[*value].ty.clone(), held(&tensors, value).iter().copied());
+    let data = |value: &Value| Data::from_scalars(graph[*value].ty.clone(), held(&tensors, value).iter().copied());
     wanted.iter().map(|value: &Value| data(value)).collect()
 }
 
