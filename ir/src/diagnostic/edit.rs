@@ -20,10 +20,12 @@ pub enum Change {
     MoveAbove(u32),
     /// Moves the statement that holds the span below this line.
     MoveBelow(u32),
+    /// Deletes the statement that holds the span.
+    Remove,
     /// Gives the call at the span this keyword argument, or with `None` takes it away.
     Keyword(&'static str, Option<String>),
-    /// Passes the last argument of the call at the span through this operation.
-    WrapLastArgument(&'static str),
+    /// Detaches an argument of the call at the span. Each item of a list counts as an argument.
+    Detach(usize),
     /// Replaces the call at the span by its first argument.
     Unwrap,
 }

@@ -129,8 +129,9 @@ fn patches(help: &Help, sources: &Sources) -> Option<Group<'static>> {
     for (&number, splices) in lines.iter().take(MAX_EDITED_LINES) {
         let mut ranges: Vec<_> = splices.iter().map(|(range, _)| range.clone()).collect();
         let line = shorten(&format!("{}\n", sources.line(file, number)?), &mut ranges);
-        let patches =
-            ranges.into_iter().zip(splices).map(|(range, (_, new))| Patch::new(range, new.clone()));
+        let patches = ranges.into_iter().zip(splices).map(|(range, (_, new))| {
+            Patch::new(range, shorten(new, &mut [0..0, new.len()..new.len()]))
+        });
         group = group.element(Snippet::source(line).line_start(number as usize).patches(patches));
     }
     if lines.len() > MAX_EDITED_LINES {

@@ -47,6 +47,11 @@ impl Builder {
         self.mistakes.push(diagnostic);
     }
 
+    /// The mistakes so far.
+    pub fn mistakes(&self) -> &[Diagnostic] {
+        &self.mistakes
+    }
+
     pub fn finish(self) -> std::result::Result<Program, Vec<Diagnostic>> {
         if self.mistakes.is_empty() { Ok(self.program) } else { Err(self.mistakes) }
     }

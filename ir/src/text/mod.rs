@@ -1,9 +1,13 @@
 //! The `.gir` text of a program.
 
+mod allow;
 mod encoding;
+mod fold;
 mod format;
 mod parser;
 mod place;
+mod print;
+mod read;
 mod rewrite;
 mod syntax;
 mod token;
@@ -14,11 +18,15 @@ use std::sync::Arc;
 pub(crate) use self::encoding::decode;
 pub use self::format::format;
 pub(crate) use self::place::bytes_of;
+pub use self::print::print;
+pub use self::read::parse;
 pub use self::rewrite::apply;
 pub(crate) use self::rewrite::splices;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::span::Span;
 
+/// The first line of every file.
+const HEADER: &str = "graphc 1";
 /// The largest file that is read. A caller need read no more than one byte past it.
 pub const MAX_BYTES: usize = 64 << 20;
 /// How deep calls, lists, parentheses and signs may nest. The parser recurses this far.

@@ -34,6 +34,19 @@ pub fn parse_line(text: &str) -> Parsed<Line<'_>> {
     Ok(Line { statement, terms, arguments, range: start..end, comment: word(next) })
 }
 
+/// The names that a line which does not parse was probably meant to declare or bind.
+pub fn names_given(text: &str) -> Vec<&str> {
+    let (mut names, mut token) = (Vec::new(), token_at(text, 0));
+    while token.kind == Kind::Name {
+        let next = token_at(text, token.range().end);
+        if next.kind != Kind::Name && !next.is('(') {
+            names.push(token.text);
+        }
+        token = if next.is(',') { token_at(text, next.range().end) } else { next };
+    }
+    names
+}
+
 fn word(token: Token<'_>) -> Word<'_> {
     Word { text: token.text, range: token.range() }
 }
@@ -108,10 +121,12 @@ impl<'a> Parser<'a> {
             return Err(self.expected("a shape such as `[64, 784]`, or `[]` for a scalar"));
         }
         let shape = self.atom()?;
-        let requires_grad = self.next.text == "requires_grad";
-        if requires_grad {
+        let marker = if keyword == "param" { "frozen" } else { "requires_grad" };
+        let marked = self.next.text == marker;
+        if marked || self.next.text == "requires_grad" {
             self.take();
         }
+        let requires_grad = marked != (keyword == "param");
         let init = if self.take_if('=') { Some(self.sum()?) } else { None };
         Ok(Declaration { keyword, name, dtype, shape, requires_grad, init })
     }

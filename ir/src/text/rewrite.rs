@@ -48,7 +48,8 @@ pub fn splices<'a>(
             Change::InsertBelow(new) => vec![below(span.line, new)?],
             Change::MoveAbove(number) => vec![removal, above(*number, text)?],
             Change::MoveBelow(number) => vec![removal, below(*number, text)?],
-            Change::Keyword(..) | Change::WrapLastArgument(_) | Change::Unwrap => {
+            Change::Remove => vec![removal],
+            Change::Keyword(..) | Change::Detach(_) | Change::Unwrap => {
                 let made = change_call(&parse_line(text).ok()?, range, change)?;
                 made.into_iter().map(|splice| (span.line, splice)).collect()
             }
@@ -89,9 +90,13 @@ fn change_call(line: &Line<'_>, call: Range<usize>, change: &Change) -> Option<V
                 }
             }
         }
-        Change::WrapLastArgument(name) => {
-            let Range { start, end } = value(last).range;
-            vec![(start..start, format!("{name}(")), (end..end, ")".into())]
+        Change::Detach(position) => {
+            let items = arguments.iter().flat_map(|argument| match &value(argument).kind {
+                TermKind::List(items) => &line.arguments[items.clone()],
+                _ => std::slice::from_ref(argument),
+            });
+            let Range { start, end } = items.map(value).nth(*position)?.range;
+            vec![(start..start, "detach(".into()), (end..end, ")".into())]
         }
         _ => {
             // An operator's result keeps the parentheses, for what stands beside it.
