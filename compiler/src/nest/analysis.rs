@@ -21,7 +21,7 @@ pub fn contains(set: AxisSet, axis: usize) -> bool {
     set >> axis & 1 == 1
 }
 
-fn operands(kind: &ExprKind) -> SmallVec<[ExprId; 3]> {
+pub fn operands(kind: &ExprKind) -> SmallVec<[ExprId; 3]> {
     match *kind {
         ExprKind::Const(_) | ExprKind::Load(_) | ExprKind::Position(_) | ExprKind::Product => {
             SmallVec::new()
@@ -88,6 +88,24 @@ pub fn instructions(expr: &Expr) -> usize {
 /// About how many instructions the body and the stores take at one point.
 pub fn size(nest: &Nest) -> usize {
     nest.body.iter().map(instructions).sum::<usize>() + nest.stores.len()
+}
+
+/// About how many registers the body needs at one point, besides its constants.
+pub fn pressure(nest: &Nest) -> usize {
+    let mut is_live = vec![false; nest.body.len()];
+    let (mut live, mut most) = (0, 1);
+    let read = |id: ExprId, is_live: &mut [bool]| {
+        let is_constant = matches!(nest.body[id.index()].kind, ExprKind::Const(_));
+        usize::from(!is_constant && !std::mem::replace(&mut is_live[id.index()], true))
+    };
+    live += nest.stores.iter().map(|store| read(store.value, &mut is_live)).sum::<usize>();
+    for (index, expr) in nest.body.iter().enumerate().rev() {
+        let temporaries = if instructions(expr) > 8 { 3 } else { 0 };
+        most = most.max(live + temporaries);
+        live -= usize::from(is_live[index]);
+        live += operands(&expr.kind).iter().map(|&id| read(id, &mut is_live)).sum::<usize>();
+    }
+    most
 }
 
 /// The float type whose vectors can hold all that the nest computes.

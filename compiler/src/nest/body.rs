@@ -62,12 +62,13 @@ impl<'a> Body<'a> {
         let closed = |axis| if contains(open, axis) { 1 } else { extents[axis] };
         let part: Axes<usize> = (0..extents.len()).map(closed).collect();
         for point in points(&part, self.vector, writer.code.lanes()) {
-            self.evaluate_apart_from(open, writer, &point, known);
+            self.evaluate_apart_from(open, writer, &[point], known);
         }
     }
 
-    pub fn evaluate(&self, writer: &mut Writer, point: &Point, known: &mut Known) -> Values {
-        self.evaluate_apart_from(0, writer, point, known)
+    /// Computes the points side by side, an instruction of each in turn.
+    pub fn evaluate(&self, writer: &mut Writer, points: &[Point], known: &mut Known) -> Vec<Values> {
+        self.evaluate_apart_from(0, writer, points, known)
     }
 
     /// Says what the nest's product is at a point.
@@ -150,18 +151,25 @@ impl<'a> Body<'a> {
         &self,
         open: AxisSet,
         writer: &mut Writer,
-        point: &Point,
+        points: &[Point],
         known: &mut Known,
-    ) -> Values {
-        let mut values = Values(Vec::with_capacity(self.nest.body.len()));
-        for index in 0..self.nest.body.len() {
-            let value = (self.dependence[index] & open == 0).then(|| {
-                let entry = known.0.entry(self.key(index, point));
-                *entry.or_insert_with(|| self.compute(writer, index, point, &values))
-            });
-            values.0.push(value);
+    ) -> Vec<Values> {
+        let size = self.nest.body.len();
+        let mut all: Vec<Values> = points.iter().map(|_| Values(vec![None; size])).collect();
+        for index in (0..size).filter(|&index| self.dependence[index] & open == 0) {
+            let mut starts = Axes::new();
+            for (point, values) in points.iter().zip(&mut all) {
+                let value = *known.0.entry(self.key(index, point)).or_insert_with(|| {
+                    starts.push(writer.code.position());
+                    self.compute(writer, index, point, values)
+                });
+                values.0[index] = Some(value);
+            }
+            if starts.len() > 1 {
+                writer.code.interleave(&starts);
+            }
         }
-        values
+        all
     }
 
     fn compute(&self, writer: &mut Writer, index: usize, point: &Point, values: &Values) -> Value {

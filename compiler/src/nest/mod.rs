@@ -10,6 +10,8 @@ mod loops;
 mod normal;
 mod probe;
 mod product;
+#[cfg(test)]
+mod tests;
 mod tiling;
 mod writer;
 
@@ -18,6 +20,10 @@ use self::writer::Writer;
 use crate::Isa;
 use crate::form::Nest;
 use crate::vector::{Format, Function, Width};
+
+pub fn tuned(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
 
 /// A nest with fewer operations than this gains nothing from full vectors.
 const HOT_OPERATIONS: usize = 256;
@@ -48,8 +54,7 @@ pub fn vectorises(nest: &Nest) -> bool {
 }
 
 fn format(nest: &Nest, isa: Isa) -> Format {
-    let depth = nest.product.iter().flat_map(|product| &product.depth);
-    let points = nest.extents.iter().chain(depth).fold(1, |all: usize, &n| all.saturating_mul(n));
+    let points = nest.all_extents().into_iter().fold(1, usize::saturating_mul);
     let width = match analysis::lane_type(nest) {
         Some(float) if nest.product.is_some() || loops::has_vector_axis(nest, float) => {
             if points.saturating_mul(analysis::size(nest)) < HOT_OPERATIONS {

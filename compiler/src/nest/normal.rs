@@ -2,15 +2,17 @@
 
 use graphc_ir::graph::Binary;
 
-use crate::form::{Access, Expr, ExprId, ExprKind, Mode, Nest};
+use super::analysis::operands;
+use crate::form::{Expr, ExprId, ExprKind, Mode, Nest};
 
 /// An equal nest with as few axes as possible, with no product that has nothing to sum, and with
 /// an argument for each access. Also gives the original argument that each one stands for.
 pub fn normalise(nest: &Nest) -> (Nest, Vec<usize>) {
     let mut nest = nest.clone();
     expand_outer_product(&mut nest);
+    delay_leaves(&mut nest);
     let mut arguments = Vec::new();
-    for access in accesses(&mut nest) {
+    for access in nest.accesses_mut() {
         arguments.push(access.arg);
         access.arg = arguments.len() - 1;
     }
@@ -22,8 +24,7 @@ pub fn normalise(nest: &Nest) -> (Nest, Vec<usize>) {
 /// Drops axes of one point, and joins neighbours along which every access runs on evenly.
 pub fn coalesce(nest: &mut Nest) {
     let free = nest.extents.len();
-    let mut extents = nest.extents.clone();
-    extents.extend(nest.product.iter().flat_map(|product| product.depth.iter().copied()));
+    let mut extents = nest.all_extents();
     let mut running = nest.stores.iter().find_map(|store| match store.mode {
         Mode::CumSum { axis } => Some(axis),
         _ => None,
@@ -35,7 +36,7 @@ pub fn coalesce(nest: &mut Nest) {
             && inner != free
             && (axis >= free || inner < kept_free)
             && running.is_none_or(|running| running != axis && running != inner)
-            && accesses(nest).all(|access| match access.strides.get(axis..=inner) {
+            && nest.accesses_mut().all(|access| match access.strides.get(axis..=inner) {
                 Some(&[outer, stride]) => outer == stride * extents[inner] as isize,
                 _ => true,
             });
@@ -46,7 +47,7 @@ pub fn coalesce(nest: &mut Nest) {
         if joins {
             extents[axis] *= extent;
         }
-        for access in accesses(nest).filter(|access| axis < access.strides.len()) {
+        for access in nest.accesses_mut().filter(|access| axis < access.strides.len()) {
             access.strides.remove(axis);
         }
         kept_free -= usize::from(axis < free);
@@ -61,37 +62,43 @@ pub fn coalesce(nest: &mut Nest) {
     }
 }
 
-pub fn accesses(nest: &mut Nest) -> impl Iterator<Item = &mut Access> {
-    let operands = nest.product.iter_mut().flat_map(|p| [&mut p.left, &mut p.right]);
-    let reads = nest.body.iter_mut().filter_map(|expr| match &mut expr.kind {
-        ExprKind::Load(access) | ExprKind::Gather(access, _) => Some(access),
-        ExprKind::Position(access) | ExprKind::Random { counter: access, .. } => Some(access),
-        _ => None,
-    });
-    operands.chain(reads).chain(nest.stores.iter_mut().map(|store| &mut store.access))
-}
-
 /// A product with no depth is two loads and a multiplication.
 fn expand_outer_product(nest: &mut Nest) {
     let Some(product) = nest.product.take_if(|product| product.depth.is_empty()) else { return };
-    let shift = |id: &mut ExprId| *id = ExprId::new(id.index() + 2);
-    for expr in &mut nest.body {
-        match &mut expr.kind {
-            ExprKind::Const(_) | ExprKind::Load(_) | ExprKind::Position(_) => {}
-            ExprKind::Product => {
-                expr.kind = ExprKind::Binary(Binary::Mul, ExprId::new(0), ExprId::new(1));
-            }
-            ExprKind::Gather(_, indirect) => shift(&mut indirect.index),
-            ExprKind::Random { key: a, .. } | ExprKind::Unary(_, a) | ExprKind::Cast(a) => shift(a),
-            ExprKind::Binary(_, a, b) | ExprKind::Compare(_, a, b) => {
-                [a, b].into_iter().for_each(shift);
-            }
-            ExprKind::Select(a, b, c) | ExprKind::MulAdd(a, b, c) => {
-                [a, b, c].into_iter().for_each(shift);
-            }
-        }
+    renumber(nest, |id| ExprId::new(id.index() + 2));
+    for expr in nest.body.iter_mut().filter(|expr| expr.kind == ExprKind::Product) {
+        expr.kind = ExprKind::Binary(Binary::Mul, ExprId::new(0), ExprId::new(1));
     }
-    nest.stores.iter_mut().for_each(|store| shift(&mut store.value));
     let load = |access| Expr { dtype: product.dtype, kind: ExprKind::Load(access) };
     nest.body.splice(0..0, [product.left, product.right].map(load));
+}
+
+/// Moves each load to just before its first reader, so that it holds a register no longer.
+fn delay_leaves(nest: &mut Nest) {
+    let size = nest.body.len();
+    let inner = nest.body.iter().map(|expr| operands(&expr.kind)).enumerate();
+    let inner = inner.filter(|(_, operands)| !operands.is_empty());
+    let wanted = inner.flat_map(|(index, operands)| operands.into_iter().chain([ExprId::new(index)]));
+    let (mut places, mut body) = (vec![None; size], Vec::with_capacity(size));
+    for id in wanted.chain((0..size).map(ExprId::new)) {
+        places[id.index()].get_or_insert_with(|| {
+            body.push(nest.body[id.index()].clone());
+            ExprId::new(body.len() - 1)
+        });
+    }
+    nest.body = body;
+    renumber(nest, |id| places[id.index()].expect("every expression has a place"));
+}
+
+/// Changes every mention of an expression.
+fn renumber(nest: &mut Nest, new: impl Fn(ExprId) -> ExprId) {
+    for operand in nest.body.iter_mut().flat_map(|expr| expr.kind.operands_mut()) {
+        *operand = new(*operand);
+    }
+    for store in &mut nest.stores {
+        store.value = new(store.value);
+        if let Mode::ScatterAdd(indirect) = &mut store.mode {
+            indirect.index = new(indirect.index);
+        }
+    }
 }

@@ -66,6 +66,21 @@ impl Builder {
         }
     }
 
+    /// How many instructions have been written.
+    pub fn position(&self) -> usize {
+        self.function.body.len()
+    }
+
+    /// Takes one instruction in turn from the runs that start at these positions, so that each
+    /// hides the latency of the others. No run holds a loop or reads what another writes.
+    pub fn interleave(&mut self, starts: &[usize]) {
+        let body = &mut self.function.body;
+        let mut runs: Vec<_> = starts.iter().rev().map(|&at| body.split_off(at).into_iter()).collect();
+        while runs.iter().any(|run| run.len() > 0) {
+            body.extend(runs.iter_mut().rev().filter_map(Iterator::next));
+        }
+    }
+
     /// A register that starts as `initial` and may be assigned.
     pub fn variable(&mut self, initial: Vreg) -> Vreg {
         self.compute(self.ty(initial), Op::Move, &[initial])

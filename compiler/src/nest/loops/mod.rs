@@ -77,10 +77,13 @@ impl Loops<'_> {
         if let Some(across) = self.plan.across {
             self.body.transpose(writer, &tile.extents, across, &mut tile.known);
         }
-        for point in points(&tile.extents, self.plan.vector, writer.code.lanes()) {
-            let values = self.body.evaluate(writer, &point, &mut tile.known);
-            self.body.store(writer, &point, &values);
-            then(writer, &point, &values);
+        let points = points(&tile.extents, self.plan.vector, writer.code.lanes());
+        for group in points.chunks(self.plan.abreast) {
+            let values = self.body.evaluate(writer, group, &mut tile.known);
+            for (point, values) in group.iter().zip(&values) {
+                self.body.store(writer, point, values);
+                then(writer, point, values);
+            }
         }
     }
 

@@ -12,6 +12,9 @@ use crate::vector::{Format, Ty, Width};
 const TILE_INSTRUCTIONS: usize = 40;
 /// A short row is written out whole, so that what depends only on its columns leaves the loops.
 const ROW_INSTRUCTIONS: usize = 160;
+/// Copies of a longer body are interleaved, up to so many instructions in all.
+const SHORT_BODY: usize = 16;
+const ABREAST_INSTRUCTIONS: usize = 1000;
 /// A running sum longer than this is kept in `f64`, which vectors of `f32` cannot hold.
 const SHORT_RUNNING_SUM: usize = 256;
 /// The narrowest strip that is worth transposing.
@@ -22,6 +25,8 @@ pub struct Plan {
     /// The axis along which some loads run, which are read in blocks and transposed.
     pub across: Option<usize>,
     pub tile: Axes<usize>,
+    /// How many of a tile's vectors are computed side by side.
+    pub abreast: usize,
     /// Outermost first. The axes that are reduced or summed along come last.
     pub order: Axes<usize>,
 }
@@ -53,7 +58,8 @@ impl Plan {
         };
         let across = vector.and_then(|vector| transposed_axis(nest, vector));
         let tile = Axes::from_elem(1, nest.extents.len());
-        let mut plan = Self { vector, across, tile, order: Axes::new() };
+        let abreast = abreast(nest, format);
+        let mut plan = Self { vector, across, tile, abreast, order: Axes::new() };
         plan.choose_order(nest, reduced);
         plan.choose_tile(nest, reduced, format);
         plan
@@ -82,14 +88,14 @@ impl Plan {
             return;
         }
         // Cranelift's time goes by the instruction, and a few points need no help.
-        let few = extents.iter().product::<usize>() <= 16 * lanes;
+        let few = !format.is_wide() && extents.iter().product::<usize>() <= 16 * lanes;
         if running_axis(nest).is_some() || few && reduced == 0 {
             return;
         }
         let sums = nest.stores.iter().filter(|s| matches!(s.mode, Mode::Reduce { .. })).count();
         let most = (format.registers() / 2 / sums.max(1)).clamp(1, 8);
         let (budget, unrolled) = if reduced == 0 { (1, 4) } else { (2, 8) };
-        let copies = (budget * TILE_INSTRUCTIONS / size).clamp(1, most.min(unrolled));
+        let copies = (budget * TILE_INSTRUCTIONS / size).max(self.abreast).min(most.min(unrolled));
         let vectors = extents[vector].div_ceil(lanes);
         let whole_row = vectors <= most && vectors * size <= ROW_INSTRUCTIONS && extents.len() > 1;
         let wide = if whole_row { vectors } else { even_part(vectors, copies) };
@@ -100,9 +106,23 @@ impl Plan {
             **axis != vector && !(contains(reduced, vector) && contains(reduced, **axis))
         };
         if let Some(&axis) = self.order.iter().rev().find(rows) {
-            self.tile[axis] = even_part(extents[axis], copies / wide);
+            let needs_no_loop = reduced == 1 << vector && wide == vectors;
+            let shared = if needs_no_loop { (2 * ROW_INSTRUCTIONS / (wide * size)).min(most) } else { 1 };
+            self.tile[axis] = even_part(extents[axis], shared.max(copies / wide));
         }
     }
+}
+
+/// The processor overlaps the copies of a short body by itself. A long one fills its queues with
+/// instructions that wait for each other, unless they alternate with those of other copies.
+fn abreast(nest: &Nest, format: Format) -> usize {
+    let size = analysis::size(nest);
+    if size <= SHORT_BODY || format.width == Width::Scalar {
+        return 1;
+    }
+    let most = if format.is_wide() { super::super::tuned("ABREAST", 4) } else { 2 };
+    let fitting = (format.registers() - 3) / analysis::pressure(nest);
+    1 << fitting.min(ABREAST_INSTRUCTIONS / size).clamp(1, most).ilog2()
 }
 
 /// The axis along which the first load runs that does not run along the vector.

@@ -56,7 +56,7 @@ impl Reductions<'_> {
         let plan = &self.loops.plan;
         let tiles = tile_count(&plan.tile, &region.extents, self.axes);
         if tiles == 1 {
-            return self.terms(writer, region);
+            return self.fold(writer, region);
         }
         let sums = self.reducers.iter().any(|r| r.kind == Reduction::Sum && r.ty.is_float());
         let block = if sums { CHAIN.pow((tiles - 1).ilog(CHAIN)) } else { 1 };
@@ -73,22 +73,48 @@ impl Reductions<'_> {
             });
             totals.push((point, start.collect()));
         }
+        let add = |code: &mut Builder, point: &Point, terms: Vec<Vreg>| {
+            let same = totals.iter().find(|(other, _)| other.offsets == point.offsets);
+            let (_, totals) = same.expect("a part of a tile has the tile's points");
+            for ((reducer, &total), term) in self.reducers.iter().zip(totals).zip(terms) {
+                let next = reducer.combine(code, total, term);
+                code.assign(total, next);
+            }
+        };
         self.loops.walk(writer, self.axes, region, &steps, &mut |writer, part| {
+            if tile_count(&plan.tile, &part.extents, self.axes) == 1 {
+                return self.terms(writer, part, add);
+            }
             for (point, terms) in self.partials(writer, part) {
-                let same = totals.iter().find(|(other, _)| other.offsets == point.offsets);
-                let (_, totals) = same.expect("a part of a tile has the tile's points");
-                for ((reducer, &total), term) in self.reducers.iter().zip(totals).zip(terms) {
-                    let next = reducer.combine(&mut writer.code, total, term);
-                    writer.code.assign(total, next);
-                }
+                add(&mut writer.code, &point, terms);
             }
         });
         totals
     }
 
-    /// What one tile contributes.
-    fn terms(&self, writer: &mut Writer, tile: Region) -> Partials {
-        let mut terms = Partials::new();
+    /// Reduces a tile that needs no loop, with one register for each result.
+    fn fold(&self, writer: &mut Writer, tile: Region) -> Partials {
+        let mut results = Partials::new();
+        self.terms(writer, tile, |code, point, terms| {
+            match results.iter_mut().find(|(other, _)| self.have_one_result(point, other)) {
+                None => results.push((point.clone(), terms)),
+                Some((_, totals)) => {
+                    for ((reducer, total), term) in self.reducers.iter().zip(totals).zip(terms) {
+                        *total = reducer.combine(code, *total, term);
+                    }
+                }
+            }
+        });
+        results
+    }
+
+    fn have_one_result(&self, a: &Point, b: &Point) -> bool {
+        let mut kept = (0..a.offsets.len()).filter(|&axis| !contains(self.reduced, axis));
+        kept.all(|axis| a.offsets[axis] == b.offsets[axis])
+    }
+
+    /// Calls `each` with what each vector of a tile contributes.
+    fn terms(&self, writer: &mut Writer, tile: Region, mut each: impl FnMut(&mut Builder, &Point, Vec<Vreg>)) {
         self.loops.tile(writer, tile, |writer, point, values| {
             let code = &mut writer.code;
             let term = |reducer: &Reducer| {
@@ -99,9 +125,9 @@ impl Reductions<'_> {
                 let (inside, identity) = (code.first_lanes(point.count), reducer.identity(code));
                 code.select(inside, value, identity)
             };
-            terms.push((point.clone(), self.reducers.iter().map(term).collect()));
+            let terms = self.reducers.iter().map(term).collect();
+            each(code, point, terms);
         });
-        terms
     }
 
     /// Whether the lanes of a vector belong to one result.
@@ -117,10 +143,7 @@ impl Reductions<'_> {
         for (index, reducer) in self.reducers.iter().enumerate() {
             let mut vectors = Vec::new();
             for result in &results {
-                let kept = || (0..result.offsets.len()).filter(|&a| !contains(self.reduced, a));
-                let own = partials
-                    .iter()
-                    .filter(|(point, _)| kept().all(|a| point.offsets[a] == result.offsets[a]));
+                let own = partials.iter().filter(|(point, _)| self.have_one_result(point, result));
                 let own: Vec<Vreg> = own.map(|(_, registers)| registers[index]).collect();
                 vectors.push(reducer.combine_all(&mut writer.code, &own));
             }

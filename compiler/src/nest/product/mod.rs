@@ -1,6 +1,7 @@
 //! Nests with a product: matrix products and convolutions of any strides.
 
 mod plan;
+mod prefetch;
 mod register_tile;
 mod shape;
 mod sums;
@@ -9,6 +10,7 @@ use graphc_ir::graph::Reduction;
 use graphc_ir::{DType, Scalar};
 
 use self::plan::{Layout, Plan};
+use self::prefetch::NextPanel;
 use self::shape::Shape;
 use super::body::{Body, Known, address};
 use super::tiling::Point;
@@ -118,8 +120,14 @@ impl Product<'_> {
 
     fn tiles(&self, writer: &mut Writer, block: &[usize]) {
         let plan = &self.plan;
+        let next_panel = NextPanel::new(writer, &self.shape, plan, block);
+        let finishes_each = self.stage.is_none() || plan.row_axes.iter().all(|&a| plan.block[a] == plan.tile[a]);
         writer.walk(&self.inner, &plan.row_axes, block, &plan.tile, &mut |writer, tile| {
-            let sums = self.sums(writer, tile);
+            let mut streams = Vec::from_iter(next_panel.as_ref().map(|next| next.next_share(&mut writer.code)));
+            if finishes_each {
+                streams.extend(prefetch::results(writer, &self.shape, plan, tile));
+            }
+            let sums = self.sums(writer, tile, &streams);
             match &self.stage {
                 Some(stage) => self.put_on_stage(writer, stage, sums),
                 None => self.finish_registers(writer, sums),
@@ -132,8 +140,8 @@ impl Product<'_> {
         let mut known = Known::default();
         for (point, sum) in sums {
             body.provide_product(&point, sum, &mut known);
-            let values = body.evaluate(writer, &point, &mut known);
-            body.store(writer, &point, &values);
+            let values = body.evaluate(writer, std::slice::from_ref(&point), &mut known);
+            body.store(writer, &point, &values[0]);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use graphc_ir::types::Axes;
 
+use super::prefetch;
 use super::register_tile::{RegisterTile, SUMS_IN_FLIGHT, is_scattered};
 use super::shape::Shape;
 use crate::nest::analysis::{self, contains};
@@ -19,7 +20,7 @@ const CHAIN: usize = 4096;
 const SHORT_EPILOGUE: usize = 8;
 /// The inner loop is unrolled to about this many multiply-adds.
 const LOOP_TERMS: usize = 64;
-const LINE_BYTES: usize = 64;
+pub const LINE_BYTES: usize = 64;
 
 /// A dense block in scratch memory.
 #[derive(Clone, Debug)]
@@ -42,6 +43,8 @@ pub struct Plan {
     pub block: Axes<usize>,
     /// How many registers share each sum, taking the steps of the depth in turn.
     pub ways: usize,
+    /// How much of the innermost depth lies between prefetches, if there are any.
+    pub stretch: Option<usize>,
     /// The copy of the resident operand's panel, if one is made.
     pub packed: Option<Layout>,
     /// Where the sums of a block go, unless the epilogue takes them from the registers.
@@ -65,6 +68,7 @@ impl Plan {
             block: tile.clone(),
             tile,
             ways: 1,
+            stretch: None,
             packed: None,
             staged: None,
         };
@@ -72,6 +76,7 @@ impl Plan {
         let packs = plan.should_pack(shape);
         plan.block_depth(shape, packs);
         plan.block_rows(shape);
+        plan.stretch = prefetch::stretch(shape, &plan);
         if packs {
             let axes = plan.panel_axes.iter().chain(&plan.depth_axes).copied();
             plan.packed = Some(plan.layout(shape, axes.filter(|&a| shape.varies(resident, a))));
@@ -81,6 +86,10 @@ impl Plan {
 
     pub fn scratch_bytes(&self) -> usize {
         self.packed.iter().chain(&self.staged).map(|layout| layout.bytes).sum()
+    }
+
+    pub fn inner_axis(&self) -> usize {
+        self.depth_axes[self.depth_axes.len() - 1]
     }
 
     pub fn cuts_depth(&self, shape: &Shape) -> bool {
@@ -94,7 +103,7 @@ impl Plan {
     }
 
     fn unroll(&mut self, shape: &Shape) {
-        let (sums, inner) = (self.sums(shape), self.depth_axes[self.depth_axes.len() - 1]);
+        let (sums, inner) = (self.sums(shape), self.inner_axis());
         let unit = if inner == self.vector { shape.format.lanes() } else { 1 };
         let steps = shape.extents[inner].div_ceil(unit);
         let terms = if shape.format.is_wide() { LOOP_TERMS } else { LOOP_TERMS / 4 };
@@ -122,7 +131,7 @@ impl Plan {
             return false;
         }
         // Rows far apart crowd into few sets of the caches, and each needs its own page entry.
-        let inner = self.depth_axes[self.depth_axes.len() - 1];
+        let inner = self.inner_axis();
         let pitch = shape.stride(self.resident, inner).unsigned_abs() * shape.ty.bytes();
         let uses = tile_count(&self.tile, &shape.extents, &self.row_axes);
         pitch >= 1024 && uses >= 8 && shape.points(shape.depth()) >= 32

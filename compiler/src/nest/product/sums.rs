@@ -4,6 +4,7 @@ use graphc_ir::types::Axes;
 use rustc_hash::FxHashMap;
 
 use super::Product;
+use super::prefetch::Stream;
 use crate::nest::tiling::{Point, points};
 use crate::nest::writer::Writer;
 use crate::vector::Vreg;
@@ -18,19 +19,27 @@ struct Term {
 
 impl Product<'_> {
     /// Sums a box that is one tile of the result over all its depth.
-    pub(super) fn sums(&self, writer: &mut Writer, extents: &[usize]) -> Vec<(Point, Vreg)> {
+    pub(super) fn sums(&self, writer: &mut Writer, extents: &[usize], streams: &[Stream]) -> Vec<(Point, Vreg)> {
         let (shape, plan) = (&self.shape, &self.plan);
         let results = self.points(extents, true);
         let zero = writer.code.bits(shape.ty, 0);
         let ways: Vec<Vec<Vreg>> = (0..plan.ways)
             .map(|_| results.iter().map(|_| writer.code.variable(zero)).collect())
             .collect();
-        writer.walk(&self.inner, &plan.depth_axes, extents, &plan.tile, &mut |writer, round| {
+        let mut add_round = |writer: &mut Writer, round: &[usize]| {
             for (step, sums) in self.points(round, false).iter().zip(ways.iter().cycle()) {
                 let term = |(result, &sum)| Term { sum, factors: self.factors(result, step) };
                 let terms: Vec<Term> = results.iter().zip(sums).map(term).collect();
                 self.accumulate(writer, &terms);
             }
+        };
+        let mut stretches: Axes<usize> = extents.into();
+        if let Some(stretch) = plan.stretch.filter(|_| !streams.is_empty()) {
+            stretches[plan.inner_axis()] = stretch;
+        }
+        writer.walk(&self.inner, &plan.depth_axes, extents, &stretches, &mut |writer, stretch| {
+            streams.iter().for_each(|stream| stream.fetch(&mut writer.code));
+            writer.walk(&self.inner, &plan.depth_axes, stretch, &plan.tile, &mut add_round);
         });
         let total = |(index, point)| {
             let parts = ways.iter().map(|sums: &Vec<Vreg>| sums[index]);

@@ -1,0 +1,114 @@
+//! Fetches what a product will need next while its arithmetic runs.
+//!
+//! A processor keeps only about ten lines in flight, so a burst of prefetches stalls as a load
+//! would. The depth is therefore cut into stretches, and each stretch starts with a few of them.
+
+use super::plan::{LINE_BYTES, Plan};
+use super::shape::Shape;
+use crate::form::Access;
+use crate::nest::{analysis, tuned};
+use crate::nest::tiling::{even_part, tile_count};
+use crate::nest::writer::Writer;
+use crate::vector::{Builder, Cache, Mem};
+
+/// About how many steps of the depth a stretch covers.
+const STRETCH: usize = 16;
+/// No stretch starts with more prefetches than this for one operand.
+const MOST_LINES: usize = 16;
+/// An operand smaller than this is likely to be in the second-level cache already.
+const LARGE_BYTES: usize = 64 << 10;
+/// More accesses than this would not leave the inner loop its address registers.
+const MOST_RESULT_STREAMS: usize = 4;
+
+/// The lines to fetch at the start of each stretch.
+#[derive(Clone)]
+pub struct Stream {
+    at: Mem,
+    offsets: Vec<i64>,
+    per_stretch: i64,
+}
+
+impl Stream {
+    pub fn fetch(&self, code: &mut Builder) {
+        for &offset in &self.offsets {
+            code.prefetch(self.at.plus(offset), Cache::L2);
+        }
+        code.advance(self.at.base, self.per_stretch);
+    }
+}
+
+/// The resident operand's next panel, of which each tile of a block fetches its share.
+pub struct NextPanel {
+    stream: Stream,
+    per_tile: i64,
+}
+
+impl NextPanel {
+    pub fn new(writer: &mut Writer, shape: &Shape, plan: &Plan, block: &[usize]) -> Option<Self> {
+        let (stretch, vector, bytes) = (plan.stretch?, plan.vector, shape.ty.bytes());
+        let operand = shape.operands[plan.resident];
+        let (depth, across) = (plan.inner_axis(), operand.strides[vector] as i64 * bytes as i64);
+        let along = operand.strides[depth] as i64 * bytes as i64;
+        let is_large = shape.elements(plan.resident, &shape.extents) * bytes >= LARGE_BYTES;
+        if !is_large || shape.extents[vector] <= plan.tile[vector] || tuned("NOPANEL", 0) == 1 {
+            return None;
+        }
+        // The part of the panel that a stretch covers is a few runs of neighbouring elements.
+        let (run, runs, pitch) = match (operand.strides[vector], operand.strides[depth]) {
+            (1, _) => (plan.tile[vector], stretch, along),
+            (_, 1) => (stretch, plan.tile[vector], across),
+            _ => return None,
+        };
+        let share = runs.div_ceil(tile_count(&plan.tile, block, &plan.row_axes));
+        let offsets = lines(run * bytes, share, pitch);
+        let first = writer.pointer(operand.arg).plus(plan.tile[vector] as i64 * across);
+        let at = copy(&mut writer.code, first);
+        let stream = Stream { at, offsets, per_stretch: stretch as i64 * along };
+        Some(Self { stream, per_tile: share as i64 * pitch })
+    }
+
+    pub fn next_share(&self, code: &mut Builder) -> Stream {
+        let at = copy(code, self.stream.at);
+        code.advance(self.stream.at.base, self.per_tile);
+        Stream { at, ..self.stream.clone() }
+    }
+}
+
+/// How much of the innermost axis of the depth a stretch covers, if it pays to prefetch at all.
+pub fn stretch(shape: &Shape, plan: &Plan) -> Option<usize> {
+    let depth = plan.inner_axis();
+    let (round, rounds) = (plan.tile[depth], plan.block[depth] / plan.tile[depth]);
+    let stretch = even_part(rounds.max(1), tuned("STRETCH", STRETCH).div_ceil(round)) * round;
+    let is_plain = shape.format.is_wide() && shape.is_free(plan.vector) && shape.depth().len() == 1;
+    (is_plain && plan.block[depth] >= 2 * stretch).then_some(stretch)
+}
+
+/// What the epilogue of a tile will read and write. Its pointers must be at that tile.
+pub fn results(writer: &mut Writer, shape: &Shape, plan: &Plan, tile: &[usize]) -> Vec<Stream> {
+    let (Some(stretch), Some(&row)) = (plan.stretch, plan.row_axes.last()) else { return Vec::new() };
+    let bytes = shape.ty.bytes();
+    if shape.points(shape.free()) * bytes < LARGE_BYTES || tuned("NORESULT", 0) == 1 {
+        return Vec::new();
+    }
+    let share = tile[row].div_ceil((tile[plan.inner_axis()] / stretch).max(1));
+    let is_stream = |&(access, size): &(&Access, usize)| {
+        size == bytes && access.strides[plan.vector] == 1 && access.strides[row] != 0
+    };
+    let streams = analysis::accesses(shape.nest).filter(is_stream).take(MOST_RESULT_STREAMS);
+    let stream = |(access, _): (&Access, usize)| {
+        let (pitch, first) = (access.strides[row] as i64 * bytes as i64, writer.pointer(access.arg));
+        let offsets = lines(tile[plan.vector] * bytes, share, pitch);
+        Stream { at: copy(&mut writer.code, first), offsets, per_stretch: share as i64 * pitch }
+    };
+    streams.map(stream).collect()
+}
+
+/// The offsets of the lines in `runs` runs of `bytes` each.
+fn lines(bytes: usize, runs: usize, pitch: i64) -> Vec<i64> {
+    let run = |run: usize| (0..bytes).step_by(LINE_BYTES).map(move |at| run as i64 * pitch + at as i64);
+    (0..runs).flat_map(run).take(MOST_LINES).collect()
+}
+
+fn copy(code: &mut Builder, pointer: Mem) -> Mem {
+    code.integer(pointer.base).at(pointer.offset)
+}
