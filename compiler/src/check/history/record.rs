@@ -1,0 +1,217 @@
+//! Builds the history, statement by statement.
+
+use graphc_ir::diagnostic::Diagnostic;
+use graphc_ir::ops::Operation;
+use graphc_ir::program::{Action, Arg, Arguments, DeclId, DeclKind, Operand, Program, StatementId};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::saves::{self, Saves, Sharing};
+use super::{Edge, History, Maker, Node, NodeId, Pass, Saved, Search, Site};
+
+impl<'a> History<'a> {
+    /// Steps share the variables that have the same name.
+    pub fn new(steps: &'a [&'a Program], search: &mut Search) -> Result<Self, Box<Diagnostic>> {
+        let mut history = Self { steps, ..Self::default() };
+        history.declare_variables();
+        let mut left = vec![Vec::new(); history.variable_count];
+        for (step, program) in steps.iter().enumerate() {
+            let held = history.declared[step].iter().map(|&(node, _)| node).collect();
+            let mut recorder = Recorder { history: &mut history, program, step, held, locals: vec![] };
+            for statement in program.statement_ids() {
+                recorder.statement(statement, search)?;
+            }
+            for (last, &(first, _)) in recorder.held.into_iter().zip(&history.declared[step]) {
+                if let (Some(last), Some(variable)) = (last, first.filter(|_| last != first)) {
+                    left[variable.index()].push(last);
+                }
+            }
+        }
+        for (variable, values) in left.into_iter().enumerate() {
+            let start = history.edges.len() as u32;
+            values.into_iter().for_each(|value| history.push_edge(value, true, None));
+            history.nodes[variable].edges = start..history.edges.len() as u32;
+        }
+        Ok(history)
+    }
+
+    fn declare_variables(&mut self) {
+        let mut by_name = FxHashMap::default();
+        for (step, program) in self.steps.iter().enumerate() {
+            let mut nodes = Vec::with_capacity(program.declarations.len());
+            for id in program.declaration_ids() {
+                let node = (program[id].kind != DeclKind::Input).then(|| {
+                    *by_name.entry(&program[id].name).or_insert_with(|| self.push_declared(step, id))
+                });
+                nodes.push((node, None));
+            }
+            self.declared.push(nodes);
+        }
+        self.variable_count = self.nodes.len();
+    }
+
+    fn push_declared(&mut self, step: usize, id: DeclId) -> NodeId {
+        let node = self.push_node(step, Maker::Declaration, Operand::Declared(id));
+        self.nodes[node.index()].requires_grad = self.steps[step][id].requires_grad;
+        node
+    }
+
+    /// The node's edges are those pushed since the node before it.
+    pub(super) fn push_node(&mut self, step: usize, maker: Maker, tensor: Operand) -> NodeId {
+        let base = self.next_node();
+        let edges = self.nodes.last().map_or(0, |last| last.edges.end)..self.edges.len() as u32;
+        self.nodes.push(Node { step, maker, tensor, requires_grad: false, base, scattered: false, edges });
+        base
+    }
+
+    /// `saved` is `None` if the edge's derivative needs nothing at all.
+    pub(super) fn push_edge(&mut self, to: NodeId, flows: bool, saved: Option<&[Saved]>) {
+        let start = self.saved.len() as u32;
+        self.saved.extend(saved.unwrap_or_default());
+        let flows = flows && self.steps[self[to].step].ty(self[to].tensor).dtype.is_float();
+        self.edges.push(Edge { to, flows, saves: saved.is_some(), saved: start..self.saved.len() as u32 });
+    }
+
+    pub(super) fn next_node(&self) -> NodeId {
+        NodeId::new(self.nodes.len())
+    }
+}
+
+struct Recorder<'h, 'a> {
+    history: &'h mut History<'a>,
+    program: &'a Program,
+    step: usize,
+    /// What each declared name holds now. An input has no node before it is read.
+    held: Vec<Option<NodeId>>,
+    locals: Vec<NodeId>,
+}
+
+/// A tensor argument of a call.
+struct Given {
+    parameter: &'static str,
+    node: NodeId,
+    is_float: bool,
+}
+
+impl Recorder<'_, '_> {
+    fn statement(&mut self, id: StatementId, search: &mut Search) -> Result<(), Box<Diagnostic>> {
+        let (statement, site) = (&self.program[id], Site { step: self.step, statement: id });
+        match &statement.action {
+            Action::Call { operation, arguments } => self.call(id, operation, arguments),
+            Action::Read(declared) => {
+                let node = self.read(Operand::Declared(*declared), id);
+                self.locals.push(node);
+            }
+            Action::Backward { loss, retain_graph, inputs, .. } => {
+                let variable = |&param| self.history.variable(self.step, param);
+                let targets = inputs.as_ref().map(|inputs| inputs.iter().map(variable).collect());
+                let (root, retain_graph) = (self.read(*loss, id), *retain_graph);
+                self.history.passes.push(Pass { site, is_backward: true, root, targets, retain_graph });
+            }
+            Action::Grad { output, targets, grad_outputs, retain_graph } => {
+                let (root, retain_graph) = (self.read(*output, id), *retain_graph);
+                let seed = grad_outputs.map(|seed| self.read(seed, id));
+                let targets: Vec<_> = targets.iter().map(|&target| self.read(target, id)).collect();
+                let gradients = self.history.differentiate(site, root, seed, &targets, search)?;
+                for (gradient, &result) in gradients.into_iter().zip(&statement.results) {
+                    gradient.into_iter().for_each(|node| self.history.push_edge(node, true, None));
+                    self.result(id, Operand::Local(result));
+                }
+                let targets = Some(targets);
+                self.history.passes.push(Pass { site, is_backward: false, root, targets, retain_graph });
+            }
+            Action::Assign { target, value } if self.program[*target].kind == DeclKind::State => {
+                let value = self.read(*value, id);
+                self.history.push_edge(value, true, None);
+                let node = self.history.push_node(self.step, Maker::Statement(id), Operand::Declared(*target));
+                self.history.nodes[node.index()].requires_grad = self.program[*target].requires_grad;
+                self.held[target.index()] = Some(node);
+            }
+            // An accumulator and its norm have no history.
+            _ => statement.results.iter().for_each(|&result| _ = self.result(id, Operand::Local(result))),
+        }
+        Ok(())
+    }
+
+    fn call(&mut self, id: StatementId, operation: &Operation, arguments: &Arguments) {
+        let bound = operation.bind(arguments).expect("the builder has checked every call");
+        let mut tensors: SmallVec<[Given; 4]> = SmallVec::new();
+        if !saves::reads_only_shapes(operation) {
+            for (parameter, arg) in operation.parameters().iter().zip(bound.values()) {
+                arg.for_each_leaf(&mut |leaf| {
+                    if let Arg::Tensor(operand) = *leaf {
+                        let is_float = self.program.ty(operand).dtype.is_float();
+                        tensors.push(Given { parameter: parameter.name, node: self.read(operand, id), is_float });
+                    }
+                });
+            }
+        }
+        for &result in &self.program[id].results {
+            let ty = &self.program[result].ty;
+            for (position, given) in tensors.iter().enumerate() {
+                let saves = saves::saves(operation, &bound, given.parameter);
+                let saved = saved(operation, saves, &tensors, position, self.history.next_node());
+                let flows = saves != Saves::NoGradient && ty.dtype.is_float();
+                self.history.push_edge(given.node, flows, saved.as_deref());
+            }
+            let node = self.result(id, Operand::Local(result));
+            self.history.nodes[node.index()].requires_grad = operation.name == "requires_grad";
+            if let Some(source) = tensors.first().map(|first| &self.history[first.node]) {
+                let same_type = self.history.steps[source.step].ty(source.tensor) == ty;
+                let (base, scattered) = match saves::sharing(operation, &bound, same_type) {
+                    Sharing::None => continue,
+                    Sharing::IfInOrder if source.scattered => continue,
+                    sharing => (source.base, source.scattered || sharing == Sharing::Scattered),
+                };
+                let view = &mut self.history.nodes[node.index()];
+                (view.base, view.scattered) = (base, scattered);
+            }
+        }
+    }
+
+    fn result(&mut self, id: StatementId, tensor: Operand) -> NodeId {
+        let node = self.history.push_node(self.step, Maker::Statement(id), tensor);
+        self.locals.push(node);
+        node
+    }
+
+    fn read(&mut self, operand: Operand, reader: StatementId) -> NodeId {
+        match operand {
+            Operand::Local(local) => self.locals[local.index()],
+            Operand::Declared(id) => {
+                self.history.declared[self.step][id.index()].1.get_or_insert(reader);
+                *self.held[id.index()].get_or_insert_with(|| self.history.push_declared(self.step, id))
+            }
+        }
+    }
+}
+
+/// What is saved for the derivative with respect to `tensors[position]`.
+fn saved(
+    operation: &Operation,
+    saves: Saves,
+    tensors: &[Given],
+    position: usize,
+    result: NodeId,
+) -> Option<SmallVec<[Saved; 4]>> {
+    let result = Saved { node: result, copied: false };
+    match saves {
+        Saves::NoGradient | Saves::Nothing => return None,
+        Saves::Result => return Some([result].into_iter().collect()),
+        Saves::Custom => {
+            // The arguments are the value, its upstream gradient, the inputs and their gradients.
+            let node = tensors[position + (tensors.len() - 2) / 2].node;
+            return Some([Saved { node, copied: true }].into_iter().collect());
+        }
+        _ => {}
+    }
+    let is_saved = |&(at, given): &(usize, &Given)| match saves {
+        _ if given.parameter == "bias" => saves::saves_bias(operation),
+        Saves::Factors => at != position,
+        Saves::Selection => !given.is_float,
+        _ => true,
+    };
+    let arguments = tensors.iter().enumerate().filter(is_saved);
+    let arguments = arguments.map(|(_, given)| Saved { node: given.node, copied: saves == Saves::Copies });
+    Some(arguments.chain((saves == Saves::ArgumentsAndResult).then_some(result)).collect())
+}

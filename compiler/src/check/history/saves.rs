@@ -1,0 +1,90 @@
+//! What PyTorch's operations save for their derivatives, and which of them give views.
+
+use graphc_ir::ops::Operation;
+use graphc_ir::program::Arg;
+use graphc_ir::signature::Bound;
+
+/// What the derivative with respect to one argument needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Saves {
+    /// No gradient reaches this argument.
+    NoGradient,
+    Nothing,
+    Result,
+    /// The arguments that it is multiplied with.
+    Factors,
+    /// A mask or indices, and no float.
+    Selection,
+    /// The tensor arguments, but for a bias that is only added.
+    Arguments,
+    ArgumentsAndResult,
+    /// Something computed from the arguments.
+    Copies,
+    /// What the user's own derivative reads.
+    Custom,
+}
+
+pub fn saves(operation: &Operation, given: &Bound, parameter: &str) -> Saves {
+    match (operation.name, parameter) {
+        ("detach", _) | (_, "running_mean" | "running_var") => Saves::NoGradient,
+        ("with_gradient", "inputs") => Saves::Custom,
+        ("with_gradient", _) => Saves::NoGradient,
+        ("pad", _) if matches!(given.arg("mode"), Arg::Text(mode) if matches!(&**mode, "reflect" | "replicate")) => {
+            Saves::Arguments
+        }
+        _ if !operation.saves => Saves::Nothing,
+        ("linear", "bias") | ("index_add", "input") => Saves::Nothing,
+        ("dropout", _) if drops_nothing(given) => Saves::Nothing,
+        ("exp" | "expm1" | "sqrt" | "rsqrt" | "reciprocal" | "tan", _) => Saves::Result,
+        ("tanh" | "sigmoid" | "relu" | "softmax" | "log_softmax", _) => Saves::Result,
+        ("mul" | "matmul" | "bmm" | "linear", _) | ("div", "input") => Saves::Factors,
+        ("div", _) if !matches!(given.arg("input"), Arg::Tensor(_)) => Saves::Copies,
+        ("l1_loss" | "cross_entropy", _) | ("rms_norm", "weight") => Saves::Copies,
+        ("where" | "masked_fill" | "dropout", _) => Saves::Selection,
+        ("embedding" | "index_select" | "topk" | "sort", _) => Saves::Selection,
+        ("amax" | "amin" | "std" | "logsumexp" | "vector_norm", _) | ("pow", "exponent") => {
+            Saves::ArgumentsAndResult
+        }
+        _ => Saves::Arguments,
+    }
+}
+
+/// Whether an operation saves its `bias` with its other arguments.
+pub fn saves_bias(operation: &Operation) -> bool {
+    operation.name == "layer_norm"
+}
+
+/// Whether the result depends on the shapes of the arguments and not on their values.
+pub fn reads_only_shapes(operation: &Operation) -> bool {
+    operation.name.ends_with("_like") || operation.name == "upstream_gradient"
+}
+
+/// How a result shares the memory of the first argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    None,
+    InOrder,
+    Scattered,
+    /// A view of what lies in order, and a copy of anything else.
+    IfInOrder,
+}
+
+pub fn sharing(operation: &Operation, given: &Bound, same_type: bool) -> Sharing {
+    match operation.name {
+        "detach" | "squeeze" | "unsqueeze" => Sharing::InOrder,
+        "to" | "reshape" | "flatten" if same_type => Sharing::InOrder,
+        "dropout" if drops_nothing(given) => Sharing::InOrder,
+        "reshape" | "flatten" => Sharing::IfInOrder,
+        "narrow" | "select" | "slice" | "split" | "chunk" | "unbind" => match given.arg("dim") {
+            Arg::Int(0) => Sharing::InOrder,
+            _ => Sharing::Scattered,
+        },
+        "permute" | "transpose" | "expand" => Sharing::Scattered,
+        _ => Sharing::None,
+    }
+}
+
+/// Then PyTorch's `dropout` returns its argument.
+fn drops_nothing(given: &Bound) -> bool {
+    *given.arg("training") == Arg::Bool(false) || given.number("p").is_ok_and(|p| p == 0.0)
+}
