@@ -1,1 +1,83 @@
+//! A compiler for whole neural-network training steps on the CPU.
+//!
+//! Write a step as you would in PyTorch: forward passes, backward passes and optimizer updates.
+//! graphc traces it, checks its gradients, plans every byte that it needs, and compiles it to
+//! vector code that runs without allocating.
+//!
+//! ```
+//! use graphc::ndarray::array;
+//! use graphc::{Model, Tensor, nn, optim};
+//!
+//! let net = nn::Mlp::new("net", [2, 16, 2]);
+//! let opt = optim::Adam::new("opt", net.params()).lr(0.02);
+//!
+//! let mut model = Model::builder().seed(0);
+//! let train = model.step(|x: Tensor, y: Tensor| {
+//!     let loss = net.forward(x).cross_entropy(y);
+//!     opt.zero_grad();
+//!     loss.backward();
+//!     opt.step();
+//!     loss
+//! });
+//! let predict = model.step(|x: Tensor| net.forward(x).argmax(1));
+//! let mut model = model.build()?;
+//!
+//! let (x, y) = (array![[0f32, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]], [0i64, 1, 1, 0]);
+//! for _ in 0..200 {
+//!     model.run(train, (&x, &y))?;
+//! }
+//! assert_eq!(model.run(predict, &x)?.as_slice::<i64>(), y);
+//! # Ok::<(), graphc::Error>(())
+//! ```
+//!
+//! | to | see |
+//! |---|---|
+//! | write a step | [`Tensor`], [`nn`], [`optim`], [`Param`], [`State`], [`options`] |
+//! | run it, save it and resume it | [`Model`], [`Builder`], [`View`] |
+//! | feed it | [`data`], [`Argument`] |
+//! | see its memory, kernels and speed | [`plan`] |
+//! | read or write it as `.gir` text | [`Program`] |
 
+#![warn(missing_docs, missing_debug_implementations)]
+
+/// Calls a macro with the type parameters and the indices of every tuple that graphc takes.
+macro_rules! for_tuples {
+    ($each:ident) => {
+        $each! {
+            (A 0)
+            (A 0, B 1)
+            (A 0, B 1, C 2)
+            (A 0, B 1, C 2, D 3)
+            (A 0, B 1, C 2, D 3, E 4)
+            (A 0, B 1, C 2, D 3, E 4, F 5)
+            (A 0, B 1, C 2, D 3, E 4, F 5, G 6)
+            (A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7)
+        }
+    };
+}
+
+pub mod data;
+mod diagnostic;
+mod error;
+mod model;
+pub mod nn;
+pub mod optim;
+pub mod options;
+pub mod plan;
+mod program;
+mod tensor;
+mod trace;
+mod values;
+mod variable;
+
+pub use ndarray;
+
+pub use self::diagnostic::{Diagnostic, Location, Severity};
+pub use self::error::{Error, ErrorKind, Result};
+pub use self::model::{Argument, Arguments, Outputs, Results, StepFn, Types, VariableName};
+pub use self::model::{Builder, Isa, Model, Named, Step, Warnings};
+pub use self::program::Program;
+pub use self::tensor::{Dims, Int, Ints, Operand, Pair, Targets, Tensor, keepdim};
+pub use self::trace::{allow, frozen, no_grad};
+pub use self::values::{DType, Data, Element, TensorType, View, bools, f32s, f64s, i64s};
+pub use self::variable::{Init, Param, State};

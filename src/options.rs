@@ -1,0 +1,161 @@
+//! The keyword arguments of operations that have many.
+//!
+//! Each starts with PyTorch's defaults: `Conv::new().stride(2).padding(1)`. An option that an
+//! operation does not have is an error at the caller's line.
+
+use crate::trace::{Give, Keywords};
+use crate::{Pair, Param, Tensor};
+
+macro_rules! options {
+    ($(
+        $(#[$doc:meta])*
+        $name:ident { $($(#[$option_doc:meta])* $option:ident: $ty:ty,)* }
+    )*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default)]
+        #[must_use]
+        pub struct $name(pub(crate) Keywords);
+
+        impl $name {
+            /// The defaults.
+            pub fn new() -> Self {
+                Self::default()
+            }
+
+            $(
+                $(#[$option_doc])*
+                pub fn $option(mut self, $option: $ty) -> Self {
+                    self.0.retain(|(keyword, _)| *keyword != stringify!($option));
+                    self.0.push((stringify!($option), $option.give()));
+                    self
+                }
+            )*
+        }
+    )*};
+}
+
+options! {
+    /// For [`Tensor::conv2d`], [`Tensor::conv_transpose2d`] and [`Tensor::conv1d`].
+    Conv {
+        /// The distance between windows. The default is 1.
+        stride: impl Pair,
+        /// Zeros on each side of the image. The default is 0.
+        padding: impl Pair,
+        /// The distance between a window's taps. The default is 1.
+        dilation: impl Pair,
+        /// How many independent groups the channels fall into. The default is 1.
+        groups: usize,
+        /// Extra rows and columns at the far end of a transposed convolution's result.
+        output_padding: impl Pair,
+    }
+
+    /// For [`Tensor::max_pool2d_with`] and [`Tensor::avg_pool2d_with`].
+    Pool {
+        /// The distance between windows. The default is the window's size.
+        stride: impl Pair,
+        /// Padding on each side of the image. The default is 0.
+        padding: impl Pair,
+        /// The distance between the taps of a maximum's window. The default is 1.
+        dilation: impl Pair,
+        /// Whether a last window may hang over the edge. The default is `false`.
+        ceil_mode: bool,
+        /// Whether an average counts the padding. The default is `true`.
+        count_include_pad: bool,
+        /// What an average divides by, in place of the window's size.
+        divisor_override: usize,
+    }
+
+    /// For [`Tensor::scaled_dot_product_attention`].
+    Attention {
+        /// `bool`, true where a query may attend to a key; or floats, added to the scores.
+        attn_mask: Tensor,
+        /// The chance that a weight is dropped. The default is 0.
+        dropout_p: f64,
+        /// Whether a query sees no later key. The default is `false`.
+        is_causal: bool,
+        /// What the scores are multiplied by. The default is one over the root of a query's size.
+        scale: f64,
+    }
+
+    /// For [`Tensor::cross_entropy_with`] and the other losses.
+    Loss {
+        /// How the losses of the elements are combined. The default is their mean.
+        reduction: Reduction,
+        /// A weight for each class, or in a binary loss for each element.
+        weight: Tensor,
+        /// The class that counts for nothing. The default is -100.
+        ignore_index: i64,
+        /// The share of a cross entropy's target that is spread over all classes.
+        label_smoothing: f64,
+        /// The weight of positive examples in a binary loss with logits.
+        pos_weight: Tensor,
+        /// Where a smooth L1 loss turns from a square to a line. The default is 1.
+        beta: f64,
+    }
+
+    /// For [`Tensor::batch_norm`].
+    BatchNorm {
+        /// A scale for each channel.
+        weight: Tensor,
+        /// A shift for each channel.
+        bias: Tensor,
+        /// Whether to use the batch's statistics and update the running ones. The default is `false`.
+        training: bool,
+        /// The batch's share in the new running statistics. The default is 0.1.
+        momentum: f64,
+        /// Added to the variance. The default is 1e-5.
+        eps: f64,
+    }
+
+    /// For [`Tensor::layer_norm`], [`Tensor::rms_norm`] and [`Tensor::group_norm`].
+    Norm {
+        /// The scale.
+        weight: Tensor,
+        /// The shift.
+        bias: Tensor,
+        /// Added to the variance. The default is 1e-5, and the type's epsilon for `rms_norm`.
+        eps: f64,
+    }
+
+    /// For [`Tensor::backward_with`].
+    Backward {
+        /// The gradient of the tensor itself, which is needed unless it has one element.
+        gradient: Tensor,
+        /// The only parameters that get a gradient.
+        inputs: &[Param],
+        /// Never needed. `false` is a promise, which graphc checks, that no later pass needs what
+        /// this one used.
+        retain_graph: bool,
+    }
+
+    /// For [`Tensor::grad_with`].
+    Grad {
+        /// The gradient of the tensor itself, which is needed unless it has one element.
+        grad_outputs: Tensor,
+        /// As [`Backward::retain_graph`].
+        retain_graph: bool,
+    }
+}
+
+/// How a loss combines the losses of its elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reduction {
+    /// Not at all.
+    None,
+    /// Their mean.
+    Mean,
+    /// Their sum.
+    Sum,
+}
+
+impl Give for Reduction {
+    fn give(&self) -> crate::trace::Given {
+        match self {
+            Self::None => "none",
+            Self::Mean => "mean",
+            Self::Sum => "sum",
+        }
+        .give()
+    }
+}

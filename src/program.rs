@@ -1,0 +1,137 @@
+//! A step as text.
+
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use graphc_ir::program::{self as ir, Action, DeclKind, Operand, Statement};
+use graphc_ir::text;
+
+use crate::diagnostic::Texts;
+use crate::error::did_you_mean;
+use crate::{Diagnostic, Error, Result, TensorType};
+
+/// One step with fixed shapes: read from `.gir` text, or traced by
+/// [`Model::program`](crate::Model::program).
+///
+/// It prints as `.gir` text that reads back as the same step. To run it, give it to
+/// [`Builder::load`](crate::Builder::load).
+///
+/// ```
+/// use graphc::{Model, Program, View};
+///
+/// let text = "graphc 1\ninput x: f32[3]\noutput total = sum(x)";
+/// let mut model = Model::builder();
+/// let step = model.load(&Program::parse("total.gir", text)?);
+/// let mut model = model.build()?;
+///
+/// let outputs = model.run(step, &[("x", View::new(&[1f32, 2.0, 3.0], &[3]))])?;
+/// assert_eq!(outputs.get("total")?.scalar::<f32>(), 6.0);
+/// # Ok::<(), graphc::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Program {
+    pub(crate) inner: Arc<ir::Program>,
+    pub(crate) texts: Texts,
+    /// The name and the text of the file that it was read from.
+    pub(crate) source: Option<(Arc<str>, Arc<[u8]>)>,
+}
+
+impl Program {
+    /// The most bytes that `.gir` text may have. Read no more than one past it.
+    pub const MAX_BYTES: usize = text::MAX_BYTES;
+
+    /// Reads a `.gir` file, as [`parse`](Self::parse) does.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let (path, mut text) = (path.as_ref(), Vec::new());
+        File::open(path)
+            .and_then(|file| file.take(Self::MAX_BYTES as u64 + 1).read_to_end(&mut text))
+            .map_err(|source| Error::io("read", path, source))?;
+        Self::parse(&path.to_string_lossy(), text)
+    }
+
+    /// Reads `.gir` text in UTF-8 or UTF-16. Diagnostics call it `file`.
+    ///
+    /// It finds mistakes of syntax, names, types and shapes; [`check`](Self::check) finds the rest.
+    pub fn parse(file: &str, text: impl AsRef<[u8]>) -> Result<Self> {
+        let (text, texts) = (text.as_ref(), Texts::default());
+        texts.with(|sources| sources.add(file, text));
+        let inner = text::parse(file, text).map_err(|mistakes| texts.error(mistakes))?.into();
+        Ok(Self { inner, texts, source: Some((file.into(), text.into())) })
+    }
+
+    /// Gives `.gir` text the standard layout, and keeps its comments. Only its syntax must be right.
+    pub fn format(file: &str, text: impl AsRef<[u8]>) -> Result<String> {
+        text::format(file, text.as_ref()).map_err(|mistakes| {
+            let texts = Texts::default();
+            texts.with(|sources| sources.add(file, text.as_ref()));
+            texts.error(mistakes)
+        })
+    }
+
+    /// Every error and warning about its gradients and its state. It needs no data.
+    pub fn check(&self) -> Vec<Diagnostic> {
+        self.texts.attach(graphc_compiler::check::check(&[&self.inner], false))
+    }
+
+    /// As [`check`](Self::check), asking "would PyTorch run this?": every `backward` frees its
+    /// graph unless it has `retain_graph=true`.
+    pub fn check_eager(&self) -> Vec<Diagnostic> {
+        self.texts.attach(graphc_compiler::check::check(&[&self.inner], true))
+    }
+
+    /// The name and type of each input, in order.
+    pub fn inputs(&self) -> impl Iterator<Item = (&str, TensorType)> {
+        self.declared(|kind| kind == DeclKind::Input)
+    }
+
+    /// The name and type of each parameter and state, in order.
+    pub fn variables(&self) -> impl Iterator<Item = (&str, TensorType)> {
+        self.declared(|kind| kind != DeclKind::Input)
+    }
+
+    /// The same program with one more output: the last value that is bound to `name`.
+    pub fn watch(mut self, name: &str) -> Result<Self> {
+        let program = &self.inner;
+        let is_output = |statement: &Statement| match &statement.action {
+            Action::Output { name: output, .. } => **output == *name,
+            _ => false,
+        };
+        if program.statements.iter().any(is_output) {
+            return Ok(self);
+        }
+        let Some(index) = program.locals.iter().rposition(|l| l.name.as_deref() == Some(name))
+        else {
+            let hint = did_you_mean(name, program.locals.iter().filter_map(|l| l.name.as_deref()));
+            return Err(Error::usage(format!("the program binds nothing to `{name}`{hint}")));
+        };
+        let value = Operand::Local(ir::LocalId::new(index));
+        let output = Statement {
+            action: Action::Output { name: name.into(), value },
+            results: ir::Results::new(),
+            allowed: Vec::new(),
+            span: program.span(value).clone(),
+        };
+        Arc::make_mut(&mut self.inner).statements.push(output);
+        Ok(self)
+    }
+
+    fn declared(&self, wanted: fn(DeclKind) -> bool) -> impl Iterator<Item = (&str, TensorType)> {
+        let declarations = self.inner.declarations.iter().filter(move |d| wanted(d.kind));
+        declarations.map(|declared| (&*declared.name, TensorType(declared.ty.clone())))
+    }
+}
+
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&text::print(&self.inner))
+    }
+}
+
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Program({} statements)", self.inner.statements.len())
+    }
+}
