@@ -6,12 +6,6 @@ pub enum LibraryFunction {
     Pow,
     Sin,
     Cos,
-    Exp,
-    Expm1,
-    Log,
-    Log1p,
-    Tanh,
-    Erf,
 }
 
 /// The bytes from one of a call's three vectors to the next.
@@ -36,7 +30,6 @@ pub(crate) unsafe extern "C" fn library(
         LibraryFunction::Pow => libm::pow(x, y),
         LibraryFunction::Sin => libm::sin(x),
         LibraryFunction::Cos => libm::cos(x),
-        _ => unreachable!(),
     };
     for lane in (0..u32::BITS - lanes.leading_zeros()).filter(|lane| lanes >> lane & 1 == 1) {
         // SAFETY: the kernel passes three aligned vectors on its stack that have this lane.

@@ -139,7 +139,7 @@ impl Builder {
 
     /// The same bits as another type.
     pub(super) fn reinterpret(&mut self, ty: Ty, x: Vreg) -> Vreg {
-        self.compute(ty, Op::Move, &[x])
+        if self.ty(x) == ty { x } else { self.compute(ty, Op::Move, &[x]) }
     }
 
     /// The maximum or minimum. The instruction gives its second operand if either is NaN.

@@ -11,7 +11,7 @@ use super::{
 ///
 /// Each method returns a new register, which may be read until the enclosing loop ends. Only those
 /// from [`Self::variable`], and address registers, may be written again. Instructions keep their
-/// order, and nothing is moved out of a loop or shared, but for constants.
+/// order, and nothing is moved out of a loop or shared, but for constants. Unread results go.
 pub struct Builder {
     function: Function,
     constants: FxHashMap<(Ty, Constant), Vreg>,
@@ -25,8 +25,9 @@ impl Builder {
         Self { function, constants: FxHashMap::default(), loops: Vec::new() }
     }
 
-    pub fn finish(self) -> Function {
+    pub fn finish(mut self) -> Function {
         assert!(self.loops.is_empty(), "every loop is ended");
+        self.function.tidy();
         self.function
     }
 

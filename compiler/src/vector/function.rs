@@ -176,6 +176,25 @@ pub enum Constant {
     Lanes(Box<[u64]>),
 }
 
+impl Constant {
+    pub fn lane(&self, lane: usize) -> u64 {
+        match self {
+            Self::Splat(bits) => *bits,
+            Self::Lanes(lanes) => lanes[lane],
+        }
+    }
+
+    /// The first `lanes` in little-endian order. A true lane of a mask is all ones.
+    pub fn to_bytes(&self, ty: Ty, lanes: usize, lane_bytes: usize) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(lanes * lane_bytes);
+        for bits in (0..lanes).map(|lane| self.lane(lane)) {
+            let bits = if ty == Ty::Mask { bits.wrapping_neg() } else { bits };
+            bytes.extend_from_slice(&bits.to_le_bytes()[..lane_bytes]);
+        }
+        bytes
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Register {
     pub ty: Ty,
@@ -220,6 +239,8 @@ pub enum Op {
     Compare(Compare),
     /// `[mask, if_true, if_false]`, which are not masks.
     Select,
+    /// As `Select`, bit by bit, with three floats. AVX-512 only.
+    SelectBits,
     /// Between number types, as Rust's `as`. With several lanes, only from `I32` to `F32`.
     Convert,
     /// Lane `i` is the lane with the `i`th number of the two operands laid end to end.

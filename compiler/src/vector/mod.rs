@@ -10,6 +10,7 @@ mod function;
 mod lanes;
 mod math;
 mod print;
+mod tidy;
 
 pub use self::builder::Builder;
 pub use self::function::{
@@ -17,3 +18,4 @@ pub use self::function::{
     Width,
 };
 pub use self::math::RandomKey;
+pub use self::tidy::Counts;
