@@ -14,6 +14,6 @@ pub mod table;
 pub use self::buffer::{ALIGNMENT, Buffer, OutOfMemory, machine_memory};
 pub use self::executable::{Executable, RunError, Source};
 pub use self::execute::{Kernel, Timings};
-pub use self::library::{LIBRARY_STRIDE, Library, LibraryFunction};
+pub use self::library::{LIBRARY_STRIDE, Library, LibraryFunction, library};
 pub use self::pool::{Pool, default_threads};
 pub use self::routine::{Exchange, Failure, Offender};

@@ -20,7 +20,10 @@ pub type Library = unsafe extern "C" fn(
     element_bytes: u32,
 );
 
-pub(crate) unsafe extern "C" fn library(
+/// # Safety
+///
+/// The arguments are as [`Library`] describes them.
+pub unsafe extern "C" fn library(
     vectors: *mut u8,
     lanes: u32,
     function: LibraryFunction,

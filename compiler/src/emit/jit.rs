@@ -6,7 +6,8 @@ use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Module, default_libcall_names};
 use graphc_runtime::{Executable, Kernel};
 
-use super::{CODE_ALIGNMENT, Code, Error, Image, clif};
+use super::{CODE_ALIGNMENT, Code, Emitter, Error, Image, clif};
+use crate::vector::Function;
 use crate::Isa;
 
 impl Image {
@@ -59,4 +60,29 @@ pub(super) fn load(functions: &[Code], isa: Isa) -> Result<(Vec<Kernel>, Loaded)
     // SAFETY: each entry is the first instruction of a function with a kernel's signature.
     let kernel = |entry| unsafe { std::mem::transmute::<*const u8, Kernel>(start.add(entry)) };
     Ok((entries.into_iter().map(kernel).collect(), loaded))
+}
+
+/// One function that can be called by itself.
+pub(crate) struct Jitted {
+    kernel: Kernel,
+    _code: Loaded,
+}
+
+impl Jitted {
+    /// Panics unless the processor has the function's instruction set.
+    pub fn new(function: &Function) -> Self {
+        let isa = function.format.isa;
+        let code = Emitter::new(isa).and_then(|mut emitter| emitter.compile(function));
+        let loaded = code.and_then(|code| load(&[code], isa));
+        let (kernels, _code) = loaded.unwrap_or_else(|error| panic!("{error}"));
+        Self { kernel: kernels[0], _code }
+    }
+
+    /// # Safety
+    ///
+    /// `arguments` are what the function expects, and nothing else uses the memory that it writes.
+    pub unsafe fn call(&self, arguments: &[usize]) {
+        // SAFETY: passed on from the caller.
+        unsafe { (self.kernel)(arguments.as_ptr(), graphc_runtime::library) }
+    }
 }

@@ -19,6 +19,7 @@ use graphc_runtime::table::Tables;
 use graphc_runtime::{Buffer, OutOfMemory};
 
 pub use self::dump::{Level, dump};
+pub(crate) use self::jit::Jitted;
 use crate::form::Stages;
 use crate::memory::Plan;
 use crate::vector::Function;

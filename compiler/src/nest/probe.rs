@@ -1,6 +1,12 @@
 //! Functions whose time shows the machine's limits, to set beside those of a step's kernels.
 
+use std::thread;
+use std::time::Instant;
+
+use graphc_runtime::{Buffer, OutOfMemory};
+
 use crate::Isa;
+use crate::emit::Jitted;
 use crate::vector::{Builder, Format, Function, Ty, Width};
 
 /// A function of one argument, an address that is a multiple of 64.
@@ -56,5 +62,29 @@ impl Probe {
             code.advance(memory, ROUND_BYTES as i64);
         });
         Self { function: code.finish(), bytes: 2 * half, work: 2 * half as u64 }
+    }
+}
+
+impl Probe {
+    /// The best rate, in units of [`Self::work`] a second, of calls on this many threads at once.
+    pub fn rate(&self, threads: usize) -> Result<f64, OutOfMemory> {
+        const TRIES: usize = 12;
+        let jitted = Jitted::new(&self.function);
+        let best = || {
+            let mut memory = Buffer::zeroed(self.bytes)?;
+            let times = (0..TRIES).map(|_| {
+                let start = Instant::now();
+                // SAFETY: the memory is this thread's, aligned, zeroed and as large as was asked.
+                unsafe { jitted.call(&[memory.bytes_mut().as_mut_ptr() as usize]) };
+                start.elapsed()
+            });
+            Ok(self.work as f64 / times.min().unwrap_or_default().as_secs_f64())
+        };
+        thread::scope(|scope| {
+            let spawn = |_| thread::Builder::new().spawn_scoped(scope, best).ok();
+            let others: Vec<_> = (1..threads).filter_map(spawn).collect();
+            let own = best();
+            others.into_iter().filter_map(|other| other.join().ok()).chain([own]).sum()
+        })
     }
 }
