@@ -68,6 +68,6 @@ impl History<'_> {
     }
 
     fn push_derivative(&mut self, site: Site, maker: Maker, of: NodeId) -> NodeId {
-        self.push_node(site.step, maker, self[of].like)
+        self.push_node(site.step, maker, self[of].tensor)
     }
 }
