@@ -51,8 +51,8 @@ pub(super) fn disassemble(code: &Code) -> String {
         formatter.format(&instruction, &mut text);
         text.push('\n');
         furthest_target = furthest_target.max(instruction.near_branch_target());
-        let leaves = instruction.mnemonic() == iced_x86::Mnemonic::Ret
-            || instruction.is_jmp_short_or_near();
+        let leaves =
+            matches!(instruction.mnemonic(), iced_x86::Mnemonic::Ret | iced_x86::Mnemonic::Jmp);
         if leaves && furthest_target < instruction.next_ip() {
             break;
         }
