@@ -45,7 +45,7 @@ impl History<'_> {
                     gradients.entry(edge.to).or_default().push(term);
                 }
             }
-            if self.nodes.len() > MAX_NODES || self.saved.len() > 8 * MAX_NODES {
+            if self.nodes.len() > MAX_NODES || self.saved.len() > 8 * MAX_NODES || search.is_exhausted() {
                 return Err(self.too_large(site));
             }
         }

@@ -15,7 +15,7 @@ pub struct Facts {
     pub starts_with_history: bool,
     /// A gradient from it reaches a parameter.
     pub trains: bool,
-    /// Its value depends on a parameter.
+    /// Its value is computed from a parameter within the step.
     pub from_params: bool,
     /// Its history is longer with every step.
     pub grows: bool,
@@ -68,7 +68,7 @@ impl<'a> Flow<'a> {
         for node in search.run(params.clone(), |node| flow.receivers(node)) {
             flow.facts[node.index()].trains = true;
         }
-        for node in search.run(params, |node| flow.users(node).map(|(user, _)| user)) {
+        for node in search.run(params, |node| flow.inner_users(node)) {
             flow.facts[node.index()].from_params = true;
         }
         flow.find_growth();
@@ -96,9 +96,14 @@ impl<'a> Flow<'a> {
     }
 
     /// The nodes made from this one, each with whether a gradient flows back from it.
-    pub fn users(&self, node: NodeId) -> impl Iterator<Item = (NodeId, bool)> {
+    fn users(&self, node: NodeId) -> impl Iterator<Item = (NodeId, bool)> {
         let users = &self.users[self.first_user[node.index()]..self.first_user[node.index() + 1]];
         users.iter().map(|&(_, user, flows)| (user, flows))
+    }
+
+    /// The nodes made from this one within the step.
+    pub fn inner_users(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        self.users(node).map(|(user, _)| user).filter(|&user| !self.is_variable(user))
     }
 
     /// The nodes that take over this one's history.
@@ -126,9 +131,33 @@ impl<'a> Flow<'a> {
         self.sources(state).filter(|&assign| self.sources(assign).next().is_some())
     }
 
+    /// Whether the node is a state that can start a step with a history from an earlier one.
+    pub fn carries(&self, node: NodeId) -> bool {
+        self.is_variable(node) && self.carrying_assigns(node).next().is_some()
+    }
+
+    /// The parameters among `nodes`.
+    pub fn params(&self, nodes: impl IntoIterator<Item = NodeId>) -> Vec<NodeId> {
+        let mut params: Vec<_> = nodes.into_iter().filter(|&node| self.is_trainable(node)).collect();
+        params.sort_unstable();
+        params
+    }
+
+    /// The parameters that a pass would reach in earlier steps.
+    pub fn params_behind(&self, pass: &Pass, route: &Route, search: &mut Search) -> Vec<NodeId> {
+        if route.carriers.is_empty() {
+            return Vec::new();
+        }
+        let behind = search.run(route.carriers.iter().copied(), |node| self.sources(node));
+        match &pass.targets {
+            None => self.params(behind),
+            Some(targets) => self.params(targets.iter().copied().filter(|&t| search.has_found(t))),
+        }
+    }
+
     /// Afterwards `search` has found the nodes of the route.
     pub fn route(&self, pass: &Pass, search: &mut Search) -> Route {
-        let carries = |&node: &NodeId| self.is_variable(node) && self.carrying_assigns(node).next().is_some();
+        let carries = |&node: &NodeId| self.carries(node);
         let Some(targets) = &pass.targets else {
             let root = Some(pass.root).filter(|&root| self.facts(root).has_history);
             let mut nodes = search.run(root, |node| self.inner_sources(node));

@@ -16,9 +16,10 @@ mod search;
 
 use std::ops::{Index, Range};
 
-use graphc_ir::Span;
+use graphc_ir::{Span, TensorType};
 use graphc_ir::diagnostic::{Code, Diagnostic};
-use graphc_ir::program::{Action, DeclId, Declaration, Operand, Program, Statement, StatementId};
+use graphc_ir::program::{Action, DeclId, DeclKind, Declaration, Operand};
+use graphc_ir::program::{Program, Statement, StatementId};
 
 pub use self::flow::{Flow, Route};
 pub use self::search::Search;
@@ -53,6 +54,8 @@ pub struct Node {
     pub requires_grad: bool,
     /// The node whose memory it is in PyTorch: itself, unless it is a view.
     pub base: NodeId,
+    /// For a view, the statement that first read what it is a view of.
+    pub viewed_at: Option<StatementId>,
     /// A view that cannot be reshaped without a copy.
     scattered: bool,
     edges: Range<u32>,
@@ -61,6 +64,8 @@ pub struct Node {
 #[derive(Clone, Debug)]
 pub struct Edge {
     pub to: NodeId,
+    /// The argument that it stands for, unless a `grad` or the end of a step made it.
+    pub operand: Option<Operand>,
     /// Whether a gradient passes along it. If not, only the value does.
     pub flows: bool,
     /// Whether its derivative needs anything saved, be it only a number or a mask.
@@ -87,6 +92,12 @@ pub struct Pass {
     pub retain_graph: Option<bool>,
 }
 
+impl Pass {
+    pub fn name(&self) -> &'static str {
+        if self.is_backward { "backward" } else { "grad" }
+    }
+}
+
 #[derive(Default)]
 pub struct History<'a> {
     pub steps: &'a [&'a Program],
@@ -95,8 +106,18 @@ pub struct History<'a> {
     edges: Vec<Edge>,
     saved: Vec<Saved>,
     variable_count: usize,
-    /// For each step and declaration: its node, and the first statement that reads it.
-    declared: Vec<Vec<(Option<NodeId>, Option<StatementId>)>>,
+    /// For each step and declaration.
+    declared: Vec<Vec<Declared>>,
+    /// For each variable, the nodes of the `assign`s to it, if it is a state.
+    assigns: Vec<Vec<NodeId>>,
+}
+
+#[derive(Clone, Copy)]
+struct Declared {
+    /// `None` for an input.
+    variable: Option<NodeId>,
+    /// The first and the last statement that reads it.
+    reads: Option<(StatementId, StatementId)>,
 }
 
 impl<'a> History<'a> {
@@ -114,12 +135,24 @@ impl<'a> History<'a> {
 
     /// The node of a parameter or a state.
     pub fn variable(&self, step: usize, declared: DeclId) -> NodeId {
-        self.declared[step][declared.index()].0.expect("every variable has a node")
+        self.declared[step][declared.index()].variable.expect("every variable has a node")
     }
 
     /// Where a step first reads a variable.
     pub fn first_read(&self, step: usize, declared: DeclId) -> Option<Site> {
-        Some(Site { step, statement: self.declared[step][declared.index()].1? })
+        Some(Site { step, statement: self.declared[step][declared.index()].reads?.0 })
+    }
+
+    pub fn last_read(&self, step: usize, declared: DeclId) -> Option<Site> {
+        Some(Site { step, statement: self.declared[step][declared.index()].reads?.1 })
+    }
+
+    pub fn assigns(&self, state: NodeId) -> &[NodeId] {
+        &self.assigns[state.index()]
+    }
+
+    pub fn ty(&self, node: NodeId) -> &'a TensorType {
+        self.steps[self[node].step].ty(self[node].tensor)
     }
 
     pub fn declaration(&self, node: NodeId) -> Option<&'a Declaration> {
@@ -132,7 +165,7 @@ impl<'a> History<'a> {
     }
 
     pub fn is_trainable(&self, node: NodeId) -> bool {
-        let is_param = |declared: &Declaration| declared.kind == graphc_ir::program::DeclKind::Param;
+        let is_param = |declared: &Declaration| declared.kind == DeclKind::Param;
         self[node].requires_grad && self.declaration(node).is_some_and(is_param)
     }
 
@@ -182,6 +215,10 @@ impl<'a> History<'a> {
         &self.steps[site.step][site.statement]
     }
 
+    pub fn span_at(&self, site: Site) -> &'a Span {
+        &self.statement(site).span
+    }
+
     pub fn span(&self, node: NodeId) -> &'a Span {
         match self.operation(node) {
             Some(statement) => &statement.span,
@@ -191,7 +228,7 @@ impl<'a> History<'a> {
 
     pub fn too_large(&self, site: Site) -> Box<Diagnostic> {
         let message = "the gradients of this step are too large to check";
-        let error = Diagnostic::new(Code::Limit, self.statement(site).span.clone(), message);
+        let error = Diagnostic::new(Code::Limit, self.span_at(site).clone(), message);
         Box::new(error.help("use fewer passes through the same graph, or derivatives of lower order"))
     }
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::saves::{self, Saves, Sharing};
-use super::{Edge, History, Maker, Node, NodeId, Pass, Saved, Search, Site};
+use super::{Declared, Edge, History, Maker, Node, NodeId, Pass, Saved, Search, Site};
 
 impl<'a> History<'a> {
     /// Steps share the variables that have the same name.
@@ -16,12 +16,12 @@ impl<'a> History<'a> {
         history.declare_variables();
         let mut left = vec![Vec::new(); history.variable_count];
         for (step, program) in steps.iter().enumerate() {
-            let held = history.declared[step].iter().map(|&(node, _)| node).collect();
+            let held = history.declared[step].iter().map(|declared| declared.variable).collect();
             let mut recorder = Recorder { history: &mut history, program, step, held, locals: vec![] };
             for statement in program.statement_ids() {
                 recorder.statement(statement, search)?;
             }
-            for (last, &(first, _)) in recorder.held.into_iter().zip(&history.declared[step]) {
+            for (last, &Declared { variable: first, .. }) in recorder.held.into_iter().zip(&history.declared[step]) {
                 if let (Some(last), Some(variable)) = (last, first.filter(|_| last != first)) {
                     left[variable.index()].push(last);
                 }
@@ -43,11 +43,12 @@ impl<'a> History<'a> {
                 let node = (program[id].kind != DeclKind::Input).then(|| {
                     *by_name.entry(&program[id].name).or_insert_with(|| self.push_declared(step, id))
                 });
-                nodes.push((node, None));
+                nodes.push(Declared { variable: node, reads: None });
             }
             self.declared.push(nodes);
         }
         self.variable_count = self.nodes.len();
+        self.assigns = vec![Vec::new(); self.variable_count];
     }
 
     fn push_declared(&mut self, step: usize, id: DeclId) -> NodeId {
@@ -60,7 +61,7 @@ impl<'a> History<'a> {
     pub(super) fn push_node(&mut self, step: usize, maker: Maker, tensor: Operand) -> NodeId {
         let base = self.next_node();
         let edges = self.nodes.last().map_or(0, |last| last.edges.end)..self.edges.len() as u32;
-        self.nodes.push(Node { step, maker, tensor, requires_grad: false, base, scattered: false, edges });
+        self.nodes.push(Node { step, maker, tensor, requires_grad: false, base, viewed_at: None, scattered: false, edges });
         base
     }
 
@@ -68,8 +69,20 @@ impl<'a> History<'a> {
     pub(super) fn push_edge(&mut self, to: NodeId, flows: bool, saved: Option<&[Saved]>) {
         let start = self.saved.len() as u32;
         self.saved.extend(saved.unwrap_or_default());
-        let flows = flows && self.steps[self[to].step].ty(self[to].tensor).dtype.is_float();
-        self.edges.push(Edge { to, flows, saves: saved.is_some(), saved: start..self.saved.len() as u32 });
+        let flows = flows && self.ty(to).dtype.is_float();
+        self.edges.push(Edge { to, operand: None, flows, saves: saved.is_some(), saved: start..self.saved.len() as u32 });
+    }
+
+    fn push_argument(&mut self, given: (Operand, NodeId), flows: bool, saved: Option<&[Saved]>) {
+        self.push_edge(given.1, flows, saved);
+        self.edges.last_mut().expect("an edge was just pushed").operand = Some(given.0);
+    }
+
+    fn make_view(&mut self, node: NodeId, of: NodeId, at: StatementId, scatters: bool) {
+        let Node { base, viewed_at, scattered, .. } = self[of];
+        let view = &mut self.nodes[node.index()];
+        (view.base, view.viewed_at) = (base, viewed_at.or(Some(at)));
+        view.scattered = scattered || scatters;
     }
 
     pub(super) fn next_node(&self) -> NodeId {
@@ -89,6 +102,7 @@ struct Recorder<'h, 'a> {
 /// A tensor argument of a call.
 struct Given {
     parameter: &'static str,
+    operand: Operand,
     node: NodeId,
     is_float: bool,
 }
@@ -98,6 +112,12 @@ impl Recorder<'_, '_> {
         let (statement, site) = (&self.program[id], Site { step: self.step, statement: id });
         match &statement.action {
             Action::Call { operation, arguments } => self.call(id, operation, arguments),
+            Action::Read(declared) if self.program[*declared].kind == DeclKind::Param => {
+                let param = self.read(Operand::Declared(*declared), id);
+                self.history.push_edge(param, true, None);
+                let node = self.result(id, Operand::Local(statement.results[0]));
+                self.history.make_view(node, param, id, false);
+            }
             Action::Read(declared) => {
                 let node = self.read(Operand::Declared(*declared), id);
                 self.locals.push(node);
@@ -121,11 +141,13 @@ impl Recorder<'_, '_> {
                 self.history.passes.push(Pass { site, is_backward: false, root, targets, retain_graph });
             }
             Action::Assign { target, value } if self.program[*target].kind == DeclKind::State => {
-                let value = self.read(*value, id);
-                self.history.push_edge(value, true, None);
+                let node = self.read(*value, id);
+                self.history.push_argument((*value, node), true, None);
                 let node = self.history.push_node(self.step, Maker::Statement(id), Operand::Declared(*target));
                 self.history.nodes[node.index()].requires_grad = self.program[*target].requires_grad;
                 self.held[target.index()] = Some(node);
+                let state = self.history.variable(self.step, *target);
+                self.history.assigns[state.index()].push(node);
             }
             // An accumulator and its norm have no history.
             _ => statement.results.iter().for_each(|&result| _ = self.result(id, Operand::Local(result))),
@@ -141,7 +163,7 @@ impl Recorder<'_, '_> {
                 arg.for_each_leaf(&mut |leaf| {
                     if let Arg::Tensor(operand) = *leaf {
                         let is_float = self.program.ty(operand).dtype.is_float();
-                        tensors.push(Given { parameter: parameter.name, node: self.read(operand, id), is_float });
+                        tensors.push(Given { parameter: parameter.name, operand, node: self.read(operand, id), is_float });
                     }
                 });
             }
@@ -152,19 +174,15 @@ impl Recorder<'_, '_> {
                 let saves = saves::saves(operation, &bound, given.parameter);
                 let saved = saved(operation, saves, &tensors, position, self.history.next_node());
                 let flows = saves != Saves::NoGradient && ty.dtype.is_float();
-                self.history.push_edge(given.node, flows, saved.as_deref());
+                self.history.push_argument((given.operand, given.node), flows, saved.as_deref());
             }
             let node = self.result(id, Operand::Local(result));
             self.history.nodes[node.index()].requires_grad = operation.name == "requires_grad";
-            if let Some(source) = tensors.first().map(|first| &self.history[first.node]) {
-                let same_type = self.history.steps[source.step].ty(source.tensor) == ty;
-                let (base, scattered) = match saves::sharing(operation, &bound, same_type) {
-                    Sharing::None => continue,
-                    Sharing::IfInOrder if source.scattered => continue,
-                    sharing => (source.base, source.scattered || sharing == Sharing::Scattered),
-                };
-                let view = &mut self.history.nodes[node.index()];
-                (view.base, view.scattered) = (base, scattered);
+            let Some(&Given { node: source, .. }) = tensors.first() else { continue };
+            match saves::sharing(operation, &bound, self.history.ty(source) == ty) {
+                Sharing::None => {}
+                Sharing::IfInOrder if self.history[source].scattered => {}
+                sharing => self.history.make_view(node, source, id, sharing == Sharing::Scattered),
             }
         }
     }
@@ -179,7 +197,7 @@ impl Recorder<'_, '_> {
         match operand {
             Operand::Local(local) => self.locals[local.index()],
             Operand::Declared(id) => {
-                self.history.declared[self.step][id.index()].1.get_or_insert(reader);
+                self.history.declared[self.step][id.index()].reads.get_or_insert((reader, reader)).1 = reader;
                 *self.held[id.index()].get_or_insert_with(|| self.history.push_declared(self.step, id))
             }
         }

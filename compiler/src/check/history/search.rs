@@ -2,20 +2,25 @@
 
 use super::{History, NodeId};
 
-/// How many edges one check may follow. Many passes through one large graph take quadratic time,
-/// and this stops them after about a second.
-const BUDGET: usize = 100_000_000;
-
 /// Scratch space for breadth-first searches. It remembers the latest.
-#[derive(Default)]
 pub struct Search {
     /// For each node, the last search that found it, and from where.
     found: Vec<(u32, NodeId)>,
     current: u32,
-    work: usize,
+    /// How many more edges it may follow.
+    budget: usize,
 }
 
 impl Search {
+    pub fn new(budget: usize) -> Self {
+        Self { found: Vec::new(), current: 0, budget }
+    }
+
+    /// Counts work that was done elsewhere.
+    pub fn spend(&mut self, work: usize) {
+        self.budget = self.budget.saturating_sub(work);
+    }
+
     /// `starts` and all that they lead to, nearest first. Once the budget is spent, only `starts`.
     pub fn run<Next: IntoIterator<Item = NodeId>>(
         &mut self,
@@ -45,11 +50,11 @@ impl Search {
 
     /// If so, no result since then is complete.
     pub fn is_exhausted(&self) -> bool {
-        self.work > BUDGET
+        self.budget == 0
     }
 
     fn find(&mut self, node: NodeId, from: NodeId) -> bool {
-        self.work += 1;
+        self.spend(1);
         if self.found.len() <= node.index() {
             self.found.resize(node.index() + 1, (0, node));
         }

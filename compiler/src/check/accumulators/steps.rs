@@ -1,0 +1,120 @@
+//! `no-gradient` and `never-zeroed`: a `step` finds an accumulator always empty, or never.
+
+use graphc_ir::diagnostic::{Change, Code, Diagnostic, Edit};
+
+use super::follow::Applied;
+use super::{Accumulators, Event, Kind, stepped};
+use crate::check::Checker;
+use crate::check::history::{NodeId, Site};
+use crate::check::words::{agree, in_rust};
+
+impl Checker<'_> {
+    pub(super) fn no_gradient(&mut self, site: Site, applied: &Applied, accumulators: &Accumulators<'_>) {
+        let flow = self.flow;
+        let mut params = applied.empty.clone();
+        if self.mode.partial {
+            // A step that has its own `backward` and `zero_grad` hardly counts on another's.
+            let first = flow.passes.partition_point(|pass| pass.site.step < site.step);
+            let mut own = flow.passes[first..].iter().take_while(|pass| pass.site.step == site.step);
+            let has_backward = own.any(|pass| pass.is_backward);
+            params.retain(|&param| {
+                let (before, after) = accumulators.around(param, site);
+                before.iter().any(Event::empties) || (has_backward && after.iter().any(Event::empties))
+            });
+        }
+        let Some(&param) = params.first() else { return };
+        let optimizer = stepped(flow, site);
+        let message = format!("`{}` never gets a gradient for {}", optimizer.name, flow.names(&params));
+        let caption = match params.len() == optimizer.params().count() {
+            true => "this changes nothing".into(),
+            false => format!("this never changes {}", agree(&params, "it", "them")),
+        };
+        let warning = Diagnostic::new(Code::NoGradient, flow.span_at(site).clone(), message).caption(caption);
+        let warning = self.misplaced(warning.clone(), site, param, accumulators).unwrap_or_else(|| self.unreached(warning, site, &params));
+        self.report(site, warning);
+    }
+
+    /// For a parameter that a `backward` of this step reaches, but at the wrong moment.
+    fn misplaced(&mut self, warning: Diagnostic, site: Site, param: NodeId, accumulators: &Accumulators<'_>) -> Option<Diagnostic> {
+        let (flow, (before, after)) = (self.flow, accumulators.around(param, site));
+        self.detail.spend(before.len() + after.len());
+        if self.detail.is_exhausted() {
+            return None;
+        }
+        let (name, span) = (flow.describe(param), |event: &Event| flow.span_at(event.site));
+        let Some(last) = before.iter().rposition(Event::fills) else {
+            let fill = span(after.iter().find(|event| event.fills())?);
+            let edit = Edit::new(flow.span_at(site), Change::MoveBelow(fill.line));
+            let label = format!("{name} gets its gradient only here, and loses it before the next `step`");
+            return Some(warning.label(fill.clone(), label).fix("step after the `backward`", [edit]));
+        };
+        let since = before[..last].iter().rposition(|e| e.empties() || e.kind == Kind::Apply);
+        let first = before[since.map_or(0, |at| at + 1)..].iter().find(|event| event.fills())?;
+        let zeroes = || before[last..].iter().filter(|event| event.kind == Kind::Zero).map(span);
+        let edits = zeroes().map(|zero| Edit::new(zero, Change::MoveAbove(span(first).line)));
+        let warning = warning
+            .label(span(&before[last]).clone(), format!("{name} gets its gradient here"))
+            .label(zeroes().next()?.clone(), "and loses it here");
+        Some(warning.fix("zero the gradients before the `backward`", edits))
+    }
+
+    /// For parameters that no `backward` of this step reaches.
+    fn unreached(&mut self, mut warning: Diagnostic, site: Site, params: &[NodeId]) -> Diagnostic {
+        let (flow, param) = (self.flow, params[0]);
+        let (name, it) = (flow.describe(param), agree(params, "it", "them"));
+        self.detail.spend(flow.passes.len());
+        let passes = if self.detail.is_exhausted() { &[] } else { &flow.passes[..] };
+        let backwards = || passes.iter().filter(|pass| pass.is_backward);
+        self.detail.run([param], |node| flow.receivers(node));
+        if let Some(pass) = backwards().find(|pass| self.detail.has_found(pass.root)) {
+            let span = flow.span_at(pass.site);
+            warning = match &pass.targets {
+                Some(targets) if !targets.contains(&param) => {
+                    let more = params.iter().filter(|param| !targets.contains(param));
+                    let inputs: Vec<_> = targets.iter().chain(more).copied().collect();
+                    warning
+                        .label(span.clone(), format!("this loss depends on {name}, which is not among its `inputs`"))
+                        .fix(format!("to train {it}, add {it} to `inputs`"), [flow.restrict(span, &inputs)])
+                }
+                _ => warning.label(span.clone(), "the gradient from here is zeroed before this `step`"),
+            };
+        } else if let Some(blockage) = self.blockage(backwards().map(|pass| pass.root), |node| node == param) {
+            warning = self.unblock(warning, &blockage);
+        } else if !self.detail.is_exhausted() {
+            warning = warning
+                .label(flow.span(param).clone(), format!("no loss of a `backward` depends on {name}"))
+                .help(format!("to train {it}, use {it} in a loss, and call `backward` on that before the `step`"));
+        }
+        let optimizer = &stepped(flow, site).name;
+        warning.help(format!("if {} should stay fixed, leave {it} out of `{optimizer}`", agree(params, "it", "they")))
+    }
+
+    pub(super) fn never_zeroed(&mut self, site: Site, applied: &Applied, accumulators: &Accumulators<'_>) {
+        let (flow, optimizer, span) = (self.flow, stepped(self.flow, site), self.flow.span_at(site));
+        // The first `backward` of each parameter that this `step` is the first to apply.
+        let own_fill = |&param: &NodeId| {
+            let recent = accumulators.around(param, site).0.iter().rev().take_while(|e| e.kind != Kind::Apply);
+            let is_own = |e: &&Event| matches!(e.kind, Kind::Fill(pass) if self.owners[pass as usize].include(optimizer));
+            recent.filter(is_own).last().map(|event| event.site)
+        };
+        let params = &applied.never_emptied;
+        let fill = params.iter().filter_map(own_fill).min();
+        if params.is_empty() || (self.mode.partial && fill.is_none()) {
+            return;
+        }
+        let (gradient, is) = (agree(params, "gradient", "gradients"), agree(params, "is", "are"));
+        let message = format!("the {gradient} of {} {is} never zeroed", flow.names(params));
+        let mut warning = Diagnostic::new(Code::NeverZeroed, span.clone(), message)
+            .caption("applies the sum of the gradients of all steps so far");
+        let zero = format!("zero_grad({})", optimizer.name);
+        let (place, edit) = match fill {
+            Some(fill) => {
+                warning = warning.label(flow.span_at(fill).clone(), "adds to what earlier steps left");
+                ("before the `backward`", Edit::new(flow.span_at(fill), Change::InsertAbove(zero)))
+            }
+            None => ("after the `step`", Edit::new(span, Change::InsertBelow(zero))),
+        };
+        let how = in_rust(span, &format!("{}.zero_grad()", optimizer.name));
+        self.report(site, warning.fix(format!("zero the gradients {place}{how}"), [edit]));
+    }
+}

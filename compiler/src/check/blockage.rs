@@ -1,0 +1,82 @@
+//! Why a value that is computed from a parameter gives it no gradient.
+
+use graphc_ir::diagnostic::{Change, Diagnostic, Edit};
+
+use super::Checker;
+use super::history::NodeId;
+use super::words::is_traced;
+
+/// The nearest way from a value to a parameter, along which no gradient flows.
+pub struct Blockage {
+    param: NodeId,
+    /// The operations on the way that stop the gradient, nearest to the parameter first.
+    stops: Vec<NodeId>,
+    /// A state through which the way leads into an earlier step.
+    state: Option<NodeId>,
+}
+
+impl Blockage {
+    /// Both, told as one.
+    pub fn and(mut self, other: Self) -> Self {
+        let new: Vec<_> = other.stops.into_iter().filter(|stop| !self.stops.contains(stop)).collect();
+        self.stops.extend(new);
+        Self { state: self.state.or(other.state), ..self }
+    }
+}
+
+impl Checker<'_> {
+    pub(super) fn blockage(
+        &mut self,
+        values: impl IntoIterator<Item = NodeId>,
+        is_wanted: impl Fn(NodeId) -> bool,
+    ) -> Option<Blockage> {
+        let flow = self.flow;
+        let reached = self.detail.run(values, |node| flow.edges(node).iter().map(|edge| edge.to));
+        let way_to = |param| {
+            let way: Vec<_> = self.detail.way_back(param).collect();
+            let passes = |from, to| flow.edges(from).iter().any(|edge| edge.to == to && edge.flows);
+            // What follows integers only passes their lack of a gradient on.
+            let stops = way.windows(2).filter(|w| flow.ty(w[0]).dtype.is_float() && !passes(w[1], w[0]));
+            let stops: Vec<_> = stops.map(|w| w[1]).collect();
+            let state = way[1..].iter().copied().find(|&node| flow.is_variable(node));
+            (!stops.is_empty()).then_some(Blockage { param, stops, state })
+        };
+        reached.into_iter().find(|&node| is_wanted(node)).and_then(way_to)
+    }
+
+    /// Points at what stops the gradient, and says how to let it through.
+    pub(super) fn unblock(&self, mut found: Diagnostic, blockage: &Blockage) -> Diagnostic {
+        let (flow, Blockage { param, stops, state }) = (self.flow, blockage);
+        let param = flow.describe(*param);
+        let is_detach = |&stop: &NodeId| flow.operation_name(stop) == "detach";
+        for stop in stops.iter().take(2) {
+            let message = match is_detach(stop) {
+                true => format!("the gradient of {param} is cut here"),
+                false => format!("no gradient passes through `{}`", flow.operation_name(*stop)),
+            };
+            found = found.label(flow.span(*stop).clone(), message);
+        }
+        if let Some(state) = state {
+            let state = flow.describe(*state);
+            return found.help(format!(
+                "to train {param}, compute {state} in the step that uses it, without `detach`; \
+                 as it is, {state} comes from an earlier step"
+            ));
+        }
+        match stops.iter().find(|stop| !is_detach(stop)) {
+            Some(&stop) => found.help(format!(
+                "to train {param}, compute the loss from what comes before `{}`, or use a smooth \
+                 function such as `softmax` or `sigmoid` in its place",
+                flow.operation_name(stop),
+            )),
+            None => {
+                let what = match is_traced(&found.span) {
+                    true => "`.detach()`, `no_grad` or `frozen`",
+                    false => "`detach`",
+                };
+                let edits = stops.iter().map(|&stop| Edit::new(flow.span(stop), Change::Unwrap));
+                found.fix(format!("to train {param} through it, remove the {what}"), edits)
+            }
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! What each code means, with a wrong and a right program.
+
+use graphc_ir::diagnostic::Code;
+
+/// Markdown. Its first `gir` block has the mistake, and every later one is right.
+pub fn explain(code: Code) -> &'static str {
+    match code {
+        Code::Syntax => include_str!("syntax.md"),
+        Code::UnknownName => include_str!("unknown-name.md"),
+        Code::DuplicateName => include_str!("duplicate-name.md"),
+        Code::Argument => include_str!("bad-argument.md"),
+        Code::Type => include_str!("type-mismatch.md"),
+        Code::Shape => include_str!("shape-mismatch.md"),
+        Code::Unsupported => include_str!("unsupported.md"),
+        Code::Limit => include_str!("limit.md"),
+        Code::NoHistory => include_str!("no-history.md"),
+        Code::FreedGraph => include_str!("freed-graph.md"),
+        Code::CarriedHistory => include_str!("carried-history.md"),
+        Code::ConstantLoss => include_str!("constant-loss.md"),
+        Code::StaleGradient => include_str!("stale-gradient.md"),
+        Code::NoGradient => include_str!("no-gradient.md"),
+        Code::DetachedLoss => include_str!("detached-loss.md"),
+        Code::MixedGradients => include_str!("mixed-gradients.md"),
+        Code::NeverZeroed => include_str!("never-zeroed.md"),
+        Code::LateClip => include_str!("late-clip.md"),
+        Code::LeakedHistory => include_str!("leaked-history.md"),
+    }
+}

@@ -1,0 +1,123 @@
+//! `constant-loss`, `detached-loss` and `no-history`: a pass lacks a history that it needs.
+
+use graphc_ir::diagnostic::{Change, Code, Diagnostic, Edit};
+use graphc_ir::program::{Action, Arg, DeclKind, Operand};
+
+use super::Checker;
+use super::blockage::Blockage;
+use super::history::{Maker, NodeId, Pass, Search};
+use super::words::{is_traced, or_allow};
+
+/// What an operation is to the sum of terms that a loss may be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Part {
+    Sum,
+    Scaling,
+    Term,
+}
+
+impl Checker<'_> {
+    pub(super) fn constant_loss(&mut self, pass: &Pass) {
+        let (flow, facts) = (self.flow, self.flow.facts(pass.root));
+        // Another step may run first, and give a state its history.
+        let may_follow_another = flow.steps.len() > 1 || self.mode.partial;
+        if facts.starts_with_history || (facts.has_history && may_follow_another) {
+            return;
+        }
+        let message = match facts.has_history {
+            true => "in the first step, this loss gives no parameter a gradient",
+            false => "this loss gives no parameter a gradient",
+        };
+        let mut error = Diagnostic::new(Code::ConstantLoss, flow.span_at(pass.site).clone(), message)
+            .caption("there is nothing to differentiate");
+        if flow.span(pass.root).line != error.span.line {
+            error = error.label(flow.span(pass.root).clone(), format!("{} has no history", flow.describe(pass.root)));
+        }
+        let error = match self.blockage([pass.root], |node| flow[node].requires_grad) {
+            Some(blockage) => self.unblock(error, &blockage),
+            None if facts.has_history => error.help("compute it from the parameters within the step"),
+            None => error
+                .note("no parameter has a part in it")
+                .help("compute it from the model's output, and make what should be trained a parameter"),
+        };
+        self.report(pass.site, error);
+    }
+
+    pub(super) fn detached_loss(&mut self, pass: &Pass, search: &mut Search) {
+        let flow = self.flow;
+        let is_idle = |node| flow.facts(node).from_params && !flow.facts(node).trains;
+        let operands = |node| flow.inner_edges(node).iter().map(|edge| edge.to);
+        let mut sum = pass.root;
+        while let (Part::Scaling, Some(scaled)) = (self.part(sum), operands(sum).next()) {
+            search.spend(1);
+            sum = scaled;
+        }
+        if self.part(sum) != Part::Sum {
+            return;
+        }
+        let within = |node| (self.part(node) != Part::Term).then(|| operands(node)).into_iter().flatten();
+        let mut idle = search.run([sum], within);
+        idle.retain(|&node| is_idle(node) && self.part(node) == Part::Term);
+        idle.sort_unstable();
+        let Some(&term) = idle.first() else { return };
+
+        let message = match (&idle[..], flow.name(term)) {
+            ([_], Some(name)) => format!("the term `{name}` of this loss trains nothing"),
+            ([_], None) => "a term of this loss trains nothing".into(),
+            _ => format!("{} terms of this loss train nothing", idle.len()),
+        };
+        let mut warning = Diagnostic::new(Code::DetachedLoss, flow.span_at(pass.site).clone(), message)
+            .caption("the gradients are the same as without it");
+        for &term in idle.iter().take(3) {
+            warning = warning.label(flow.span(term).clone(), "computed from parameters, and gives none a gradient");
+        }
+        let blockages = idle.iter().filter_map(|&term| self.blockage([term], |node| flow.is_trainable(node)));
+        if let Some(blockage) = blockages.reduce(Blockage::and) {
+            warning = self.unblock(warning, &blockage);
+        }
+        self.report(pass.site, or_allow(warning, "it is there only to be reported"));
+    }
+
+    fn part(&self, node: NodeId) -> Part {
+        let Maker::Statement(_) = self.flow[node].maker else { return Part::Term };
+        let Some(Action::Call { operation, arguments }) = self.flow.operation(node).map(|s| &s.action) else {
+            return Part::Term;
+        };
+        match (operation.name, &arguments.positional[..]) {
+            ("add" | "sub", _) => Part::Sum,
+            ("neg", _) => Part::Scaling,
+            ("mul", [Arg::Int(_) | Arg::Float(_), _]) => Part::Scaling,
+            ("mul" | "div", [_, Arg::Int(_) | Arg::Float(_)]) => Part::Scaling,
+            _ => Part::Term,
+        }
+    }
+
+    pub(super) fn no_history(&mut self, pass: &Pass) {
+        let flow = self.flow;
+        for &target in pass.targets.iter().flatten() {
+            if flow.facts(target).starts_with_history {
+                continue;
+            }
+            let (name, made) = (flow.describe(target), flow.span(target));
+            let message = format!("`grad` aims at {name}, which has no history");
+            let error = Diagnostic::new(Code::NoHistory, flow.span_at(pass.site).clone(), message)
+                .label(made.clone(), "it depends on no parameter and on nothing marked `requires_grad`");
+            let program = flow.steps[flow[target].step];
+            let help = format!("mark {name} with `requires_grad` before it is used");
+            let error = match (flow[target].tensor, flow.name(target)) {
+                _ if is_traced(made) => error.help(format!("{help}: `let x = x.requires_grad();`")),
+                (Operand::Declared(id), _) if program[id].kind != DeclKind::Param => {
+                    let declared = &program[id];
+                    let (keyword, name, ty) = (declared.kind.keyword(), &declared.name, &declared.ty);
+                    let marked = Change::Replace(format!("{keyword} {name}: {ty} requires_grad"));
+                    error.fix(help, [Edit::new(&declared.span, marked)])
+                }
+                (Operand::Local(_), Some(name)) => {
+                    error.fix(help, [Edit::new(made, Change::InsertBelow(format!("{name} = requires_grad({name})")))])
+                }
+                _ => error.help(help),
+            };
+            self.report(pass.site, error);
+        }
+    }
+}
