@@ -18,7 +18,8 @@ pub struct Blockage {
 impl Blockage {
     /// Both, told as one.
     pub fn and(mut self, other: Self) -> Self {
-        let new: Vec<_> = other.stops.into_iter().filter(|stop| !self.stops.contains(stop)).collect();
+        let new: Vec<_> =
+            other.stops.into_iter().filter(|stop| !self.stops.contains(stop)).collect();
         self.stops.extend(new);
         Self { state: self.state.or(other.state), ..self }
     }
@@ -36,7 +37,8 @@ impl Checker<'_> {
             let way: Vec<_> = self.detail.way_back(param).collect();
             let passes = |from, to| flow.edges(from).iter().any(|edge| edge.to == to && edge.flows);
             // What follows integers only passes their lack of a gradient on.
-            let stops = way.windows(2).filter(|w| flow.ty(w[0]).dtype.is_float() && !passes(w[1], w[0]));
+            let stops =
+                way.windows(2).filter(|w| flow.ty(w[0]).dtype.is_float() && !passes(w[1], w[0]));
             let stops: Vec<_> = stops.map(|w| w[1]).collect();
             let state = way[1..].iter().copied().find(|&node| flow.is_variable(node));
             (!stops.is_empty()).then_some(Blockage { param, stops, state })

@@ -32,14 +32,20 @@ impl Checker<'_> {
         });
 
         let (it, its) = (agree(states, "it", "them"), agree(states, "its value", "their values"));
-        let starved: Vec<_> = behind.iter().copied().filter(|p| route.nodes.binary_search(p).is_err()).collect();
+        let starved: Vec<_> =
+            behind.iter().copied().filter(|p| route.nodes.binary_search(p).is_err()).collect();
         let effect = match &starved[..] {
             [] => "the gradient then stops at the start of each step".into(),
-            params => format!("{} then {} nothing from this loss", flow.names(params), agree(params, "learns", "learn")),
+            params => format!(
+                "{} then {} nothing from this loss",
+                flow.names(params),
+                agree(params, "learns", "learn")
+            ),
         };
         let how = in_rust(&error.span, "state.assign(value.detach())");
         let detach = format!("to carry only {its} to the next step, detach {it}{how}; {effect}");
-        let assigns: Vec<_> = states.iter().flat_map(|&state| flow.carrying_assigns(state)).collect();
+        let assigns: Vec<_> =
+            states.iter().flat_map(|&state| flow.carrying_assigns(state)).collect();
         let detached: Vec<_> = assigns.iter().map(|&assign| self.detach_left(assign)).collect();
 
         if grows {
@@ -48,14 +54,25 @@ impl Checker<'_> {
                  the gradient then covers all that {} computed from",
                 agree(states, "it is", "they are"),
             );
-            return self.report(pass.site, error.fix(detach, detached).fix(local, self.removals(states, pass)));
+            return self.report(
+                pass.site,
+                error.fix(detach, detached).fix(local, self.removals(states, pass)),
+            );
         }
         let learners = match behind {
             [] => "the gradient then flows through it".into(),
-            params => format!("{} then {} through {it}", flow.names(params), agree(params, "learns", "learn")),
+            params => format!(
+                "{} then {} through {it}",
+                flow.names(params),
+                agree(params, "learns", "learn")
+            ),
         };
-        let compute = format!("compute {} in the step, before the loss reads {it}; {learners}", flow.names(states));
-        let moves: Option<Vec<_>> = assigns.iter().map(|&assign| self.hoist(assign, pass)).collect();
+        let compute = format!(
+            "compute {} in the step, before the loss reads {it}; {learners}",
+            flow.names(states)
+        );
+        let moves: Option<Vec<_>> =
+            assigns.iter().map(|&assign| self.hoist(assign, pass)).collect();
         self.report(pass.site, error.fix(compute, moves.unwrap_or_default()).fix(detach, detached));
     }
 
@@ -65,7 +82,9 @@ impl Checker<'_> {
         let lives = format!("{} lasts from step to step", flow.describe(state));
         error = error.label(flow.span(state).clone(), lives);
         let reached = self.detail.run(flow.carrying_assigns(state), |node| flow.sources(node));
-        let origin = reached.into_iter().find(|&node| flow.assigned(node).is_none() && flow[node].requires_grad);
+        let origin = reached
+            .into_iter()
+            .find(|&node| flow.assigned(node).is_none() && flow[node].requires_grad);
         let mut path: Vec<_> = match origin {
             Some(origin) => self.detail.way_back(origin).collect(),
             None => flow.carrying_assigns(state).take(1).collect(),
@@ -73,7 +92,8 @@ impl Checker<'_> {
         path.reverse();
         let is_left = |&(at, _): &(usize, &NodeId)| at == 0 || flow.is_variable(path[at - 1]);
         for (_, &assign) in path.iter().enumerate().filter(is_left).take(3) {
-            let from = origin.map_or(String::new(), |origin| format!(" back to {}", flow.describe(origin)));
+            let from = origin
+                .map_or(String::new(), |origin| format!(" back to {}", flow.describe(origin)));
             let message = format!("leaves {} with a history{from}", flow.describe(assign));
             error = error.label(flow.span(assign).clone(), message);
         }
@@ -81,7 +101,13 @@ impl Checker<'_> {
     }
 
     /// Points at where the state is read, and names the values between it and the loss.
-    fn show_path(&mut self, mut error: Diagnostic, pass: &Pass, route: &Route, state: NodeId) -> Diagnostic {
+    fn show_path(
+        &mut self,
+        mut error: Diagnostic,
+        pass: &Pass,
+        route: &Route,
+        state: NodeId,
+    ) -> Diagnostic {
         let flow = self.flow;
         let on_route = |node: &NodeId| route.nodes.binary_search(node).is_ok();
         self.detail.run([pass.root], |node| flow.inner_sources(node).filter(on_route));
@@ -130,14 +156,16 @@ impl Checker<'_> {
     fn removals(&self, states: &[NodeId], pass: &Pass) -> Vec<Edit> {
         let flow = self.flow;
         let assigns = || states.iter().flat_map(|&state| flow.assigns(state)).copied();
-        let is_unread = |assign| flow[assign].step == pass.site.step && self.last_read_after(assign).is_none();
+        let is_unread =
+            |assign| flow[assign].step == pass.site.step && self.last_read_after(assign).is_none();
         let remove = |assign| Edit::new(flow.span(assign), Change::Remove);
         if assigns().all(is_unread) { assigns().map(remove).collect() } else { Vec::new() }
     }
 
     /// The edit that moves an `assign` above the first read of its state, if its line can move.
     fn hoist(&mut self, assign: NodeId, pass: &Pass) -> Option<Edit> {
-        let (flow, site, state) = (self.flow, self.flow.made_at(assign)?, self.flow.assigned(assign)?);
+        let (flow, site, state) =
+            (self.flow, self.flow.made_at(assign)?, self.flow.assigned(assign)?);
         let (program, line) = (flow.steps[site.step], flow.span(assign).line);
         let above = flow.span_at(flow.first_read(site.step, state)?).line;
         let mut movable = site.step == pass.site.step && above < line;

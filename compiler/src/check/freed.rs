@@ -37,7 +37,13 @@ struct Cut {
 
 impl Checker<'_> {
     /// Takes the passes in order. `search` has just found the route.
-    pub(super) fn freed_graph(&mut self, freed: &mut Freed, index: usize, route: &Route, search: &Search) {
+    pub(super) fn freed_graph(
+        &mut self,
+        freed: &mut Freed,
+        index: usize,
+        route: &Route,
+        search: &Search,
+    ) {
         let (flow, pass) = (self.flow, &self.flow.passes[index]);
         let run = || route.nodes.iter().copied().filter(|&node| flow.runs(node, search));
         let is_gone = |&node: &NodeId| {
@@ -45,8 +51,10 @@ impl Checker<'_> {
         };
         let gone: Vec<_> = run().filter(is_gone).collect();
 
-        let latest: BTreeSet<_> = gone.iter().filter_map(|node| Some(freed.by[node.index()]?.1)).collect();
-        let earlier = latest.iter().flat_map(|&by| freed.needs[by as usize].iter().copied().chain([by]));
+        let latest: BTreeSet<_> =
+            gone.iter().filter_map(|node| Some(freed.by[node.index()]?.1)).collect();
+        let earlier =
+            latest.iter().flat_map(|&by| freed.needs[by as usize].iter().copied().chain([by]));
         let needs = BTreeSet::from_iter(earlier).into_iter().take(MAX_EDITED_PASSES + 1);
         freed.needs.push(needs.collect());
         if !gone.is_empty() {
@@ -69,11 +77,13 @@ impl Checker<'_> {
             let saved = flow.taped(node).flat_map(|edge| flow.saved(edge)).map(|saved| saved.node);
             Some((node, Some(saved.max()?)))
         };
-        let (node, tensor) = gone.iter().rev().find_map(tensor_of).unwrap_or((gone[gone.len() - 1], None));
+        let (node, tensor) =
+            gone.iter().rev().find_map(tensor_of).unwrap_or((gone[gone.len() - 1], None));
         let (first, _) = freed.by[node.index()].expect("what is gone has been freed");
         let (freer, operation) = (&flow.passes[first as usize], flow.operation_name(node));
 
-        let what = tensor.map_or(format!("what `{operation}` saved"), |tensor| flow.describe(tensor));
+        let what =
+            tensor.map_or(format!("what `{operation}` saved"), |tensor| flow.describe(tensor));
         let (this, that) = (pass.name(), freer.name());
         let message = format!("this `{this}` needs {what}, which an earlier `{that}` freed");
         let mut error = Diagnostic::new(Code::FreedGraph, flow.span_at(pass.site).clone(), message)
@@ -84,7 +94,9 @@ impl Checker<'_> {
         };
         let need = match tensor {
             None => format!("{derivative} needs a saved number or mask"),
-            Some(tensor) if tensor == node => format!("{what} is made here, and {derivative} needs it"),
+            Some(tensor) if tensor == node => {
+                format!("{what} is made here, and {derivative} needs it")
+            }
             Some(tensor) => {
                 let made = if flow.declaration(tensor).is_some() { "declared" } else { "made" };
                 error = error.label(flow.span(tensor).clone(), format!("{what} is {made} here"));
@@ -95,19 +107,27 @@ impl Checker<'_> {
             Some(_) => "freed here, by `retain_graph=false`",
             None => "PyTorch frees it here",
         };
-        error = error.label(flow.span(node).clone(), need).label(flow.span_at(freer.site).clone(), why);
+        error =
+            error.label(flow.span(node).clone(), need).label(flow.span_at(freer.site).clone(), why);
         if gone.len() > 1 {
             let more = &gone[1..];
             let operations = agree(more, "operation", "operations");
             error = error.note(format!("it goes through {} more freed {operations}", more.len()));
         }
         if pass.retain_graph == Some(true) {
-            error = error.note("`retain_graph=true` here is too late: it must be on the earlier pass");
+            error =
+                error.note("`retain_graph=true` here is too late: it must be on the earlier pass");
         }
         error
     }
 
-    fn mend_freed(&mut self, mut error: Diagnostic, freed: &Freed, index: usize, gone: &[NodeId]) -> Diagnostic {
+    fn mend_freed(
+        &mut self,
+        mut error: Diagnostic,
+        freed: &Freed,
+        index: usize,
+        gone: &[NodeId],
+    ) -> Diagnostic {
         let flow = self.flow;
         let freers: Vec<_> = freed.needs[index].iter().map(|&by| by as usize).collect();
         let retain = |&by: &usize| {
@@ -115,21 +135,33 @@ impl Checker<'_> {
             let value = (self.mode.eager && is_backward).then(|| "true".into());
             Edit::new(flow.span_at(site), Change::Keyword("retain_graph", value))
         };
-        let edits: Vec<_> = freers.iter().filter(|_| freers.len() <= MAX_EDITED_PASSES).map(retain).collect();
+        let edits: Vec<_> =
+            freers.iter().filter(|_| freers.len() <= MAX_EDITED_PASSES).map(retain).collect();
         let keep = match (self.mode.eager, is_traced(&error.span)) {
-            (true, _) => "keep the graph until its last pass in this step, with `retain_graph=true`",
-            (false, true) => "remove `.retain_graph(false)`, and graphc keeps what the later pass needs",
-            (false, false) => "remove `retain_graph=false`, and graphc keeps what the later pass needs",
+            (true, _) => {
+                "keep the graph until its last pass in this step, with `retain_graph=true`"
+            }
+            (false, true) => {
+                "remove `.retain_graph(false)`, and graphc keeps what the later pass needs"
+            }
+            (false, false) => {
+                "remove `retain_graph=false`, and graphc keeps what the later pass needs"
+            }
         };
 
         let is_freed = |node: NodeId| freed.by[node.index()].is_some();
-        let mut cuts = Vec::from_iter(self.cut(index, gone, is_freed).map(|cut| (index, "this", cut)));
+        let mut cuts =
+            Vec::from_iter(self.cut(index, gone, is_freed).map(|cut| (index, "this", cut)));
         if let [only] = freers[..] {
-            let later = FxHashSet::from_iter(flow.route(&flow.passes[index], &mut self.detail).nodes);
+            let later =
+                FxHashSet::from_iter(flow.route(&flow.passes[index], &mut self.detail).nodes);
             let cut = self.cut(only, gone, |node| later.contains(&node));
-            cuts.extend(cut.filter(|cut| !cut.changes_learning).map(|cut| (only, "the earlier", cut)));
+            cuts.extend(
+                cut.filter(|cut| !cut.changes_learning).map(|cut| (only, "the earlier", cut)),
+            );
         }
-        let (costly, free): (Vec<_>, Vec<_>) = cuts.into_iter().partition(|(.., cut)| cut.changes_learning);
+        let (costly, free): (Vec<_>, Vec<_>) =
+            cuts.into_iter().partition(|(.., cut)| cut.changes_learning);
 
         for (pass, which, Cut { values, edits, lost, .. }) in free {
             let (value, owners) = (self.cut_values(&values), self.owners[pass].names());
@@ -141,12 +173,17 @@ impl Checker<'_> {
             let help = format!("detach {value} for {which} pass{how}: it is for {owners}{spared}");
             error = error.fix(help, edits);
         }
-        error = error.fix(format!("{keep}; both gradients then flow through the shared part"), edits);
+        error =
+            error.fix(format!("{keep}; both gradients then flow through the shared part"), edits);
         for (_, which, Cut { values, edits, lost, .. }) in costly {
             let (value, how) = (self.cut_values(&values), in_rust(&error.span, ".detach()"));
             let effect = match &lost[..] {
                 [] => "what comes before it then learns less from this loss".into(),
-                lost => format!("{} then {} nothing from it", flow.names(lost), agree(lost, "learns", "learn")),
+                lost => format!(
+                    "{} then {} nothing from it",
+                    flow.names(lost),
+                    agree(lost, "learns", "learn")
+                ),
             };
             error = error.fix(format!("or detach {value} for {which} pass{how}; {effect}"), edits);
         }
@@ -161,7 +198,12 @@ impl Checker<'_> {
     }
 
     /// `None` if no text could be changed, or if the pass would be left with nothing to train.
-    fn cut(&mut self, index: usize, gone: &[NodeId], is_shared: impl Fn(NodeId) -> bool) -> Option<Cut> {
+    fn cut(
+        &mut self,
+        index: usize,
+        gone: &[NodeId],
+        is_shared: impl Fn(NodeId) -> bool,
+    ) -> Option<Cut> {
         let (flow, pass, search) = (self.flow, &self.flow.passes[index], &mut self.detail);
         if !pass.is_backward || search.is_exhausted() {
             return None;
@@ -194,6 +236,11 @@ impl Checker<'_> {
         let behind = flow.params(search.run(values.iter().copied(), next));
         let changes_learning = owners.is_all() || behind.iter().any(is_owned);
         let still_trains = flow.params(kept).iter().any(is_owned);
-        still_trains.then(|| Cut { values: values.into_iter().collect(), edits, lost, changes_learning })
+        still_trains.then(|| Cut {
+            values: values.into_iter().collect(),
+            edits,
+            lost,
+            changes_learning,
+        })
     }
 }

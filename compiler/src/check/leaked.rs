@@ -7,7 +7,11 @@ use super::history::{NodeId, Search};
 
 impl Checker<'_> {
     /// Gradients flow through `carriers`, which `carried-history` has reported.
-    pub(super) fn leaked_history(&mut self, carriers: impl IntoIterator<Item = NodeId>, search: &mut Search) {
+    pub(super) fn leaked_history(
+        &mut self,
+        carriers: impl IntoIterator<Item = NodeId>,
+        search: &mut Search,
+    ) {
         let flow = self.flow;
         search.run(carriers, |node| flow.sources(node));
         let leaks = |&state: &NodeId| flow.facts(state).grows && !search.has_found(state);
@@ -17,11 +21,17 @@ impl Checker<'_> {
             let name = flow.describe(state);
             for &assign in flow.assigns(state) {
                 let Some(site) = flow.made_at(assign) else { continue };
-                let last = flow.sources(state).find(|&left| flow[left].step == site.step).unwrap_or(assign);
+                let last = flow
+                    .sources(state)
+                    .find(|&left| flow[left].step == site.step)
+                    .unwrap_or(assign);
                 if !(search.has_found(assign) && flow.facts(assign).grows) {
                     continue;
                 }
-                let (span, message) = (flow.span(assign), format!("the history of {name} would grow with every step"));
+                let (span, message) = (
+                    flow.span(assign),
+                    format!("the history of {name} would grow with every step"),
+                );
                 let warning = Diagnostic::new(Code::LeakedHistory, span.clone(), message)
                     .caption("stores the value together with its history")
                     .label(flow.span(state).clone(), format!("{name} lasts from step to step"))

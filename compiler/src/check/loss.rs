@@ -28,17 +28,23 @@ impl Checker<'_> {
             true => "in the first step, this loss gives no parameter a gradient",
             false => "this loss gives no parameter a gradient",
         };
-        let mut error = Diagnostic::new(Code::ConstantLoss, flow.span_at(pass.site).clone(), message)
-            .caption("there is nothing to differentiate");
+        let mut error =
+            Diagnostic::new(Code::ConstantLoss, flow.span_at(pass.site).clone(), message)
+                .caption("there is nothing to differentiate");
         if flow.span(pass.root).line != error.span.line {
-            error = error.label(flow.span(pass.root).clone(), format!("{} has no history", flow.describe(pass.root)));
+            error = error.label(
+                flow.span(pass.root).clone(),
+                format!("{} has no history", flow.describe(pass.root)),
+            );
         }
         let error = match self.blockage([pass.root], |node| flow[node].requires_grad) {
             Some(blockage) => self.unblock(error, &blockage),
-            None if facts.has_history => error.help("compute it from the parameters within the step"),
-            None => error
-                .note("no parameter has a part in it")
-                .help("compute it from the model's output, and make what should be trained a parameter"),
+            None if facts.has_history => {
+                error.help("compute it from the parameters within the step")
+            }
+            None => error.note("no parameter has a part in it").help(
+                "compute it from the model's output, and make what should be trained a parameter",
+            ),
         };
         self.report(pass.site, error);
     }
@@ -55,7 +61,8 @@ impl Checker<'_> {
         if self.part(sum) != Part::Sum {
             return;
         }
-        let within = |node| (self.part(node) != Part::Term).then(|| operands(node)).into_iter().flatten();
+        let within =
+            |node| (self.part(node) != Part::Term).then(|| operands(node)).into_iter().flatten();
         let mut idle = search.run([sum], within);
         idle.retain(|&node| is_idle(node) && self.part(node) == Part::Term);
         idle.sort_unstable();
@@ -66,12 +73,17 @@ impl Checker<'_> {
             ([_], None) => "a term of this loss trains nothing".into(),
             _ => format!("{} terms of this loss train nothing", idle.len()),
         };
-        let mut warning = Diagnostic::new(Code::DetachedLoss, flow.span_at(pass.site).clone(), message)
-            .caption("the gradients are the same as without it");
+        let mut warning =
+            Diagnostic::new(Code::DetachedLoss, flow.span_at(pass.site).clone(), message)
+                .caption("the gradients are the same as without it");
         for &term in idle.iter().take(3) {
-            warning = warning.label(flow.span(term).clone(), "computed from parameters, and gives none a gradient");
+            warning = warning.label(
+                flow.span(term).clone(),
+                "computed from parameters, and gives none a gradient",
+            );
         }
-        let blockages = idle.iter().filter_map(|&term| self.blockage([term], |node| flow.is_trainable(node)));
+        let blockages =
+            idle.iter().filter_map(|&term| self.blockage([term], |node| flow.is_trainable(node)));
         if let Some(blockage) = blockages.reduce(Blockage::and) {
             warning = self.unblock(warning, &blockage);
         }
@@ -80,7 +92,9 @@ impl Checker<'_> {
 
     fn part(&self, node: NodeId) -> Part {
         let Maker::Statement(_) = self.flow[node].maker else { return Part::Term };
-        let Some(Action::Call { operation, arguments }) = self.flow.operation(node).map(|s| &s.action) else {
+        let Some(Action::Call { operation, arguments }) =
+            self.flow.operation(node).map(|s| &s.action)
+        else {
             return Part::Term;
         };
         match (operation.name, &arguments.positional[..]) {
@@ -101,20 +115,28 @@ impl Checker<'_> {
             let (name, made) = (flow.describe(target), flow.span(target));
             let message = format!("`grad` aims at {name}, which has no history");
             let error = Diagnostic::new(Code::NoHistory, flow.span_at(pass.site).clone(), message)
-                .label(made.clone(), "it depends on no parameter and on nothing marked `requires_grad`");
+                .label(
+                    made.clone(),
+                    "it depends on no parameter and on nothing marked `requires_grad`",
+                );
             let program = flow.steps[flow[target].step];
             let help = format!("mark {name} with `requires_grad` before it is used");
             let error = match (flow[target].tensor, flow.name(target)) {
                 _ if is_traced(made) => error.help(format!("{help}: `let x = x.requires_grad();`")),
                 (Operand::Declared(id), _) if program[id].kind != DeclKind::Param => {
                     let declared = &program[id];
-                    let (keyword, name, ty) = (declared.kind.keyword(), &declared.name, &declared.ty);
+                    let (keyword, name, ty) =
+                        (declared.kind.keyword(), &declared.name, &declared.ty);
                     let marked = Change::Replace(format!("{keyword} {name}: {ty} requires_grad"));
                     error.fix(help, [Edit::new(&declared.span, marked)])
                 }
-                (Operand::Local(_), Some(name)) => {
-                    error.fix(help, [Edit::new(made, Change::InsertBelow(format!("{name} = requires_grad({name})")))])
-                }
+                (Operand::Local(_), Some(name)) => error.fix(
+                    help,
+                    [Edit::new(
+                        made,
+                        Change::InsertBelow(format!("{name} = requires_grad({name})")),
+                    )],
+                ),
                 _ => error.help(help),
             };
             self.report(pass.site, error);

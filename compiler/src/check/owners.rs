@@ -34,15 +34,19 @@ impl<'a> Owners<'a> {
         let of_step = |(step, &program): (usize, &&'a Program)| {
             let gaps = gaps(program);
             (0..gaps.len()).map(move |index| {
-                let (zeroed, stepped) = (&gaps[index].zeroed, &gaps[(index + 1) % gaps.len()].stepped);
+                let (zeroed, stepped) =
+                    (&gaps[index].zeroed, &gaps[(index + 1) % gaps.len()].stepped);
                 let both = stepped & zeroed;
-                let ids = [&both, stepped].into_iter().find(|ids| !ids.is_empty()).unwrap_or(zeroed);
+                let ids =
+                    [&both, stepped].into_iter().find(|ids| !ids.is_empty()).unwrap_or(zeroed);
                 Self { step, optimizers: ids.iter().map(|&id| &program[id]).collect() }
             })
         };
         let mut backwards = history.steps.iter().enumerate().flat_map(of_step);
         let passes = history.passes.iter();
-        passes.map(|pass| pass.is_backward.then(|| backwards.next()).flatten().unwrap_or_default()).collect()
+        passes
+            .map(|pass| pass.is_backward.then(|| backwards.next()).flatten().unwrap_or_default())
+            .collect()
     }
 
     pub fn is_all(&self) -> bool {
@@ -73,7 +77,8 @@ impl<'a> Owners<'a> {
 fn gaps(program: &Program) -> Vec<Gap> {
     let is_backward = |action: &Action| matches!(action, Action::Backward { .. });
     let actions = program.statements.iter().map(|statement| &statement.action);
-    let mut gaps: Vec<_> = actions.clone().filter(|a| is_backward(a)).map(|_| Gap::default()).collect();
+    let mut gaps: Vec<_> =
+        actions.clone().filter(|a| is_backward(a)).map(|_| Gap::default()).collect();
     let (count, mut passed) = (gaps.len(), 0);
     for action in actions.filter(|_| count > 0) {
         let gap = &mut gaps[passed % count];
@@ -90,8 +95,11 @@ fn gaps(program: &Program) -> Vec<Gap> {
         by_first_param.entry(optimizer.params().next()).or_default().push(OptimizerId::new(index));
     }
     for Gap { zeroed, zeroed_params, .. } in &mut gaps {
-        let touched = zeroed_params.iter().filter_map(|&id| by_first_param.get(&Some(id))).flatten();
-        zeroed.extend(touched.filter(|&&id| program[id].params().all(|p| zeroed_params.contains(&p))));
+        let touched =
+            zeroed_params.iter().filter_map(|&id| by_first_param.get(&Some(id))).flatten();
+        zeroed.extend(
+            touched.filter(|&&id| program[id].params().all(|p| zeroed_params.contains(&p))),
+        );
     }
     gaps
 }

@@ -41,11 +41,17 @@ pub fn retention(program: &Program) -> Vec<Retention> {
     let mut found = Vec::new();
     for (index, pass) in flow.passes.iter().enumerate().rev() {
         let mut kept: BTreeMap<NodeId, usize> = BTreeMap::new();
-        for node in flow.route(pass, search).nodes.into_iter().filter(|&node| flow.runs(node, search)) {
-            for (position, edge) in flow.inner_edges(node).iter().enumerate().filter(|(_, edge)| edge.saves) {
+        for node in
+            flow.route(pass, search).nodes.into_iter().filter(|&node| flow.runs(node, search))
+        {
+            for (position, edge) in
+                flow.inner_edges(node).iter().enumerate().filter(|(_, edge)| edge.saves)
+            {
                 if let Some(&later) = taken_by.get(&(node, position)) {
                     for value in flow.saved(edge).iter().map(|saved| flow[saved.node].base) {
-                        kept.entry(value).and_modify(|next| *next = later.min(*next)).or_insert(later);
+                        kept.entry(value)
+                            .and_modify(|next| *next = later.min(*next))
+                            .or_insert(later);
                     }
                 }
                 if edge.flows && search.has_found(edge.to) {

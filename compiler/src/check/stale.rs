@@ -22,7 +22,11 @@ struct Need<'u> {
 }
 
 impl Checker<'_> {
-    pub(super) fn stale_gradients(&mut self, accumulators: &Accumulators, search: &mut Search) -> Result<(), Box<Diagnostic>> {
+    pub(super) fn stale_gradients(
+        &mut self,
+        accumulators: &Accumulators,
+        search: &mut Search,
+    ) -> Result<(), Box<Diagnostic>> {
         for (index, pass) in self.flow.passes.iter().enumerate() {
             if !accumulators.updates_before(pass.site) {
                 continue;
@@ -39,16 +43,25 @@ impl Checker<'_> {
         Ok(())
     }
 
-    fn old_values<'u>(&self, index: usize, accumulators: &'u Accumulators, search: &mut Search) -> Vec<Need<'u>> {
+    fn old_values<'u>(
+        &self,
+        index: usize,
+        accumulators: &'u Accumulators,
+        search: &mut Search,
+    ) -> Vec<Need<'u>> {
         let (flow, pass) = (self.flow, &self.flow.passes[index]);
         let mut needs = Vec::new();
         for node in flow.route(pass, search).nodes {
-            let Some(saved_at) = flow.made_at(node).filter(|_| flow.runs(node, search)) else { continue };
+            let Some(saved_at) = flow.made_at(node).filter(|_| flow.runs(node, search)) else {
+                continue;
+            };
             // PyTorch checks all that an operation saved, also for gradients that are not asked for.
-            for edge in flow.taped(node).filter(|edge| self.mode.eager || search.has_found(edge.to)) {
+            for edge in flow.taped(node).filter(|edge| self.mode.eager || search.has_found(edge.to))
+            {
                 for saved in flow.saved(edge).iter().filter(|saved| !saved.copied) {
                     let (param, viewed_at) = (flow[saved.node].base, flow[saved.node].viewed_at);
-                    let read_at = Site { statement: viewed_at.unwrap_or(saved_at.statement), ..saved_at };
+                    let read_at =
+                        Site { statement: viewed_at.unwrap_or(saved_at.statement), ..saved_at };
                     let updates = accumulators.updates(param, read_at..pass.site);
                     let stops_pytorch = updates.last().is_some_and(|&update| update > saved_at);
                     if stops_pytorch || (!updates.is_empty() && search.has_found(edge.to)) {
@@ -60,7 +73,13 @@ impl Checker<'_> {
         needs
     }
 
-    fn describe_stale(&mut self, index: usize, need: Need<'_>, needs: &[Need<'_>], accumulators: &Accumulators) -> Diagnostic {
+    fn describe_stale(
+        &mut self,
+        index: usize,
+        need: Need<'_>,
+        needs: &[Need<'_>],
+        accumulators: &Accumulators,
+    ) -> Diagnostic {
         let (flow, pass) = (self.flow, &self.flow.passes[index]);
         let params = Vec::from_iter(BTreeSet::from_iter(needs.iter().map(|need| need.param)));
         let message = format!(
@@ -70,10 +89,14 @@ impl Checker<'_> {
             agree(&params, "its", "their"),
         );
         let (param, operation) = (flow.describe(need.param), flow.operation_name(need.node));
-        let mut found = Diagnostic::new(Code::StaleGradient, flow.span_at(pass.site).clone(), message)
-            .caption("differentiates what was computed before the update")
-            .label(flow.span(need.node).clone(), format!("the derivative of this `{operation}` needs {param}"))
-            .label(flow.span_at(need.updates[0]).clone(), format!("{param} is updated here"));
+        let mut found =
+            Diagnostic::new(Code::StaleGradient, flow.span_at(pass.site).clone(), message)
+                .caption("differentiates what was computed before the update")
+                .label(
+                    flow.span(need.node).clone(),
+                    format!("the derivative of this `{operation}` needs {param}"),
+                )
+                .label(flow.span_at(need.updates[0]).clone(), format!("{param} is updated here"));
         found = found.note(match need.stops_pytorch {
             true => "graphc uses the earlier value; PyTorch stops, with \"modified by an inplace operation\"",
             false => "graphc uses the earlier value; in PyTorch, what was read before the update changes with it",
@@ -85,11 +108,20 @@ impl Checker<'_> {
         if let Some((help, edits)) = self.postpone(index, needs, accumulators) {
             found = found.fix(help, edits);
         }
-        if found.is_error() { found } else { or_allow(found, "the earlier value is the one you want") }
+        if found.is_error() {
+            found
+        } else {
+            or_allow(found, "the earlier value is the one you want")
+        }
     }
 
     /// Moves the updates below the pass, if they would still apply the same gradients there.
-    fn postpone(&mut self, index: usize, needs: &[Need<'_>], accumulators: &Accumulators) -> Option<(String, Vec<Edit>)> {
+    fn postpone(
+        &mut self,
+        index: usize,
+        needs: &[Need<'_>],
+        accumulators: &Accumulators,
+    ) -> Option<(String, Vec<Edit>)> {
         let (flow, pass, owners) = (self.flow, &self.flow.passes[index], &self.owners[index]);
         let span = flow.span_at(pass.site);
         let updates = needs.iter().map(|need| (need.updates.len() == 1).then(|| need.updates[0]));
@@ -99,14 +131,17 @@ impl Checker<'_> {
             let optimizer = &flow.steps[update.step][id];
             for param in optimizer.params().map(|param| flow.variable(update.step, param)) {
                 self.detail.spend(1);
-                if self.detail.is_exhausted() || accumulators.changes_between(param, update..pass.site) {
+                if self.detail.is_exhausted()
+                    || accumulators.changes_between(param, update..pass.site)
+                {
                     return None;
                 }
                 moved.insert(param);
             }
             edits.push(Edit::new(flow.span_at(update), Change::MoveBelow(span.line)));
         }
-        let mut help = String::from("to take both gradients at the same parameters, update after this pass");
+        let mut help =
+            String::from("to take both gradients at the same parameters, update after this pass");
         let filled = accumulators.filled_by(index);
         if pass.is_backward && filled.iter().any(|param| moved.contains(param)) {
             let mut own = owners.params(flow);

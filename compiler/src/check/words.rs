@@ -77,8 +77,11 @@ impl<'a> History<'a> {
     pub fn detach_argument(&self, node: NodeId, edge: &Edge) -> Option<Vec<Edit>> {
         let (statement, operand) = (self.operation(node)?, edge.operand?);
         let detach = |position| Edit::new(&statement.span, Change::Detach(position));
-        let Action::Call { arguments, .. } = &statement.action else { return Some(vec![detach(1)]) };
-        let written = arguments.positional.iter().chain(arguments.keywords.iter().map(|(_, arg)| arg));
+        let Action::Call { arguments, .. } = &statement.action else {
+            return Some(vec![detach(1)]);
+        };
+        let written =
+            arguments.positional.iter().chain(arguments.keywords.iter().map(|(_, arg)| arg));
         let items = written.flat_map(|arg| match arg {
             Arg::List(items) => items,
             single => std::slice::from_ref(single),

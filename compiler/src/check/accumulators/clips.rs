@@ -10,7 +10,12 @@ use crate::check::history::{NodeId, Site};
 use crate::check::words::or_allow;
 
 impl Checker<'_> {
-    pub(super) fn late_clip(&mut self, site: Site, clipped: &Clipped, accumulators: &Accumulators<'_>) {
+    pub(super) fn late_clip(
+        &mut self,
+        site: Site,
+        clipped: &Clipped,
+        accumulators: &Accumulators<'_>,
+    ) {
         let (flow, statement) = (self.flow, self.flow.statement(site));
         let limit = match &statement.action {
             Action::ClipGradNorm { max_norm, .. } => max_norm,
@@ -25,7 +30,8 @@ impl Checker<'_> {
         let is_settled = |&param: &NodeId| {
             let (before, after) = accumulators.around(param, site);
             let all = || before.iter().chain(after);
-            all().any(Event::fills) && (all().any(|e| applies(&e)) || after.iter().any(Event::empties))
+            all().any(Event::fills)
+                && (all().any(|e| applies(&e)) || after.iter().any(Event::empties))
         };
         if self.mode.partial && !clipped.params.iter().all(is_settled) {
             return;
@@ -33,7 +39,11 @@ impl Checker<'_> {
 
         let message = "no `step` sees the clipped gradients";
         let mut warning = Diagnostic::new(Code::LateClip, statement.span.clone(), message).caption(
-            if clipped.finds_gradient { "this has no effect on training" } else { "there is no gradient to clip yet" },
+            if clipped.finds_gradient {
+                "this has no effect on training"
+            } else {
+                "there is no gradient to clip yet"
+            },
         );
         let updates = |param: NodeId, events: &[Event]| -> Vec<Site> {
             let sites = events.iter().filter(applies).map(|event| event.site);
@@ -48,19 +58,30 @@ impl Checker<'_> {
                 later.extend(updates(param, after).first());
             }
         }
-        let (earlier, later): (Option<Site>, Option<Site>) = (earlier.into_iter().min(), later.into_iter().min());
+        let (earlier, later): (Option<Site>, Option<Site>) =
+            (earlier.into_iter().min(), later.into_iter().min());
         let step = if clipped.finds_gradient { earlier.or(later) } else { later.or(earlier) };
         let Some(step) = step else {
             let warning = warning.help("call `step` after this, and before the next `zero_grad`");
             return self.report(site, warning);
         };
-        let label = if step < site { "the gradients are applied here, before they are clipped" } else { "this applies gradients that come later" };
+        let label = if step < site {
+            "the gradients are applied here, before they are clipped"
+        } else {
+            "this applies gradients that come later"
+        };
         warning = warning.label(flow.span_at(step).clone(), label);
         // The line cannot move past what it reads, nor past what reads its result.
-        let is_named = statement.results.iter().any(|&norm| flow.steps[site.step][norm].name.is_some());
-        let can_move = if step < site { !matches!(limit, Arg::Tensor(Operand::Local(_))) } else { !is_named };
-        let edit = can_move.then(|| Edit::new(&statement.span, Change::MoveAbove(flow.span_at(step).line)));
+        let is_named =
+            statement.results.iter().any(|&norm| flow.steps[site.step][norm].name.is_some());
+        let can_move =
+            if step < site { !matches!(limit, Arg::Tensor(Operand::Local(_))) } else { !is_named };
+        let edit = can_move
+            .then(|| Edit::new(&statement.span, Change::MoveAbove(flow.span_at(step).line)));
         warning = warning.fix("clip between the `backward` and the `step`", edit);
-        self.report(site, if is_named { or_allow(warning, "you only want the norm") } else { warning });
+        self.report(
+            site,
+            if is_named { or_allow(warning, "you only want the norm") } else { warning },
+        );
     }
 }

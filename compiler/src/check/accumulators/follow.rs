@@ -54,13 +54,22 @@ impl<'a> Follower<'a> {
     }
 
     /// Gives the statements that can change the parameter.
-    pub fn follow(&mut self, param: NodeId, events: &[Event]) -> Result<Vec<Site>, Box<Diagnostic>> {
+    pub fn follow(
+        &mut self,
+        param: NodeId,
+        events: &[Event],
+    ) -> Result<Vec<Site>, Box<Diagnostic>> {
         let steps = || events.chunk_by(|a, b| a.site.step == b.site.step);
         let inherited = self.inherited(steps());
         let is_ever_emptied = events.iter().any(Event::empties);
         // Where no optimizer has the parameter, `grad_of` is how the user updates it.
-        let consumer = if events.iter().any(|event| event.kind == Kind::Apply) { Kind::Apply } else { Kind::Read };
-        let consumes_first = |step: &[Event]| step.iter().take_while(|e| !e.empties()).any(|e| e.kind == consumer);
+        let consumer = if events.iter().any(|event| event.kind == Kind::Apply) {
+            Kind::Apply
+        } else {
+            Kind::Read
+        };
+        let consumes_first =
+            |step: &[Event]| step.iter().take_while(|e| !e.empties()).any(|e| e.kind == consumer);
         let is_consumed_later = steps().any(consumes_first);
 
         let mut updates = Vec::new();
@@ -118,7 +127,10 @@ impl<'a> Follower<'a> {
             let mut left = Vec::new();
             for event in last {
                 if let Kind::Fill(pass) = event.kind {
-                    self.hold(if emptied.is_some() { &mut left } else { &mut inherited.added }, pass);
+                    self.hold(
+                        if emptied.is_some() { &mut left } else { &mut inherited.added },
+                        pass,
+                    );
                 }
             }
             inherited.left.push(left);
@@ -130,7 +142,9 @@ impl<'a> Follower<'a> {
     fn hold(&mut self, held: &mut Vec<u32>, pass: u32) {
         let owners = |pass: u32| &self.owners[pass as usize];
         self.search.spend(held.len());
-        if !self.search.is_exhausted() && held.iter().filter(|&&other| owners(other).same_as(owners(pass))).count() < 2 {
+        if !self.search.is_exhausted()
+            && held.iter().filter(|&&other| owners(other).same_as(owners(pass))).count() < 2
+        {
             held.push(pass);
         }
     }
@@ -139,7 +153,13 @@ impl<'a> Follower<'a> {
         clips.drain(..).for_each(|clip| self.clipped.entry(clip).or_default().is_seen = true);
     }
 
-    fn find_mixture(&mut self, site: Site, param: NodeId, held: &[u32], inherited: Option<&Inherited>) {
+    fn find_mixture(
+        &mut self,
+        site: Site,
+        param: NodeId,
+        held: &[u32],
+        inherited: Option<&Inherited>,
+    ) {
         let (history, owners, optimizer) = (self.history, self.owners, stepped(self.history, site));
         let is_own = |pass: &u32| owners[*pass as usize].include(optimizer);
         // One step that is traced for two shapes has each of its passes twice.

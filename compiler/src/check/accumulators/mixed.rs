@@ -9,34 +9,59 @@ use crate::check::history::Site;
 use crate::check::words::{agree, in_rust, or_allow};
 
 impl Checker<'_> {
-    pub(super) fn mixed_gradients(&mut self, site: Site, applied: &Applied, accumulators: &Accumulators<'_>) {
+    pub(super) fn mixed_gradients(
+        &mut self,
+        site: Site,
+        applied: &Applied,
+        accumulators: &Accumulators<'_>,
+    ) {
         let Applied { mixed, foreign, own, .. } = applied;
         let Some(&first_foreign) = foreign.first() else { return };
-        let (flow, optimizer, span) = (self.flow, &stepped(self.flow, site).name, self.flow.span_at(site));
+        let (flow, optimizer, span) =
+            (self.flow, &stepped(self.flow, site).name, self.flow.span_at(site));
         let at = |&pass: &u32| flow.passes[pass as usize].site;
         let other = self.owners[first_foreign as usize].names();
         let message = format!("`{optimizer}` also applies a gradient that is meant for {other}");
         let (gradient, is) = (agree(mixed, "gradient", "gradients"), agree(mixed, "is", "are"));
-        let mut warning = Diagnostic::new(Code::MixedGradients, span.clone(), message)
-            .caption(format!("the {gradient} of {} {is} a sum over several losses", flow.names(mixed)));
+        let mut warning = Diagnostic::new(Code::MixedGradients, span.clone(), message).caption(
+            format!("the {gradient} of {} {is} a sum over several losses", flow.names(mixed)),
+        );
         if let Some(pass) = own.first() {
-            warning = warning.label(flow.span_at(at(pass)).clone(), format!("this is for `{optimizer}`"));
+            warning =
+                warning.label(flow.span_at(at(pass)).clone(), format!("this is for `{optimizer}`"));
         }
         for pass in foreign.iter().take(2) {
-            let when = if at(pass).step == site.step && at(pass) > site { ", until the next step" } else { "" };
-            let (owners, param) = (self.owners[*pass as usize].names(), agree(mixed, "that gradient", "those gradients"));
-            warning = warning.label(flow.span_at(at(pass)).clone(), format!("this is for {owners}, but adds to {param} too{when}"));
+            let when = if at(pass).step == site.step && at(pass) > site {
+                ", until the next step"
+            } else {
+                ""
+            };
+            let (owners, param) = (
+                self.owners[*pass as usize].names(),
+                agree(mixed, "that gradient", "those gradients"),
+            );
+            warning = warning.label(
+                flow.span_at(at(pass)).clone(),
+                format!("this is for {owners}, but adds to {param} too{when}"),
+            );
         }
 
         let precedes = |other: &Site| other.step == site.step && *other < site;
         let own_before: Vec<_> = own.iter().map(at).filter(precedes).collect();
         let foreign_before: Vec<_> = foreign.iter().map(at).filter(precedes).collect();
         if let (Some(&first), Some(&last)) = (own_before.first(), own_before.last()) {
-            let is_zeroed = |&param| accumulators.around(param, first).0.iter().rev().any(Event::empties);
+            let is_zeroed =
+                |&param| accumulators.around(param, first).0.iter().rev().any(Event::empties);
             if foreign_before.iter().all(|&other| other < first) {
                 let how = in_rust(span, &format!("{optimizer}.zero_grad()"));
-                let edit = Edit::new(flow.span_at(first), Change::InsertAbove(format!("zero_grad({optimizer})")));
-                warning = warning.fix(format!("zero the gradients just before their own `backward`{how}"), [edit]);
+                let edit = Edit::new(
+                    flow.span_at(first),
+                    Change::InsertAbove(format!("zero_grad({optimizer})")),
+                );
+                warning = warning.fix(
+                    format!("zero the gradients just before their own `backward`{how}"),
+                    [edit],
+                );
             } else if foreign_before[0] > last && mixed.iter().all(is_zeroed) {
                 let edit = Edit::new(span, Change::MoveAbove(flow.span_at(foreign_before[0]).line));
                 let help = "step before the other `backward`, whose loss should then be computed after the update";
@@ -50,7 +75,8 @@ impl Checker<'_> {
         };
         if let Some(edits) = foreign.iter().map(restrict).collect::<Option<Vec<_>>>() {
             let how = in_rust(span, "backward_with(Backward::new().inputs(..))");
-            warning = warning.fix(format!("keep the other `backward` to its own parameters{how}"), edits);
+            warning =
+                warning.fix(format!("keep the other `backward` to its own parameters{how}"), edits);
         }
         self.report(site, or_allow(warning, &format!("`{optimizer}` should learn from both")));
     }

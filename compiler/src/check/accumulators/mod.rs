@@ -79,9 +79,19 @@ impl<'a> Accumulators<'a> {
         }
         let mut first_update = BTreeMap::new();
         for &site in updates.iter().flatten() {
-            first_update.entry(site.step).and_modify(|first| *first = site.min(*first)).or_insert(site);
+            first_update
+                .entry(site.step)
+                .and_modify(|first| *first = site.min(*first))
+                .or_insert(site);
         }
-        Ok(Self { filled, events, updates, first_update, applied: follower.applied, clipped: follower.clipped })
+        Ok(Self {
+            filled,
+            events,
+            updates,
+            first_update,
+            applied: follower.applied,
+            clipped: follower.clipped,
+        })
     }
 
     pub fn filled_by(&self, pass: usize) -> &[NodeId] {
@@ -91,7 +101,8 @@ impl<'a> Accumulators<'a> {
     /// The statements in `range` that can change the node, if it is a parameter.
     pub fn updates(&self, node: NodeId, range: Range<Site>) -> &[Site] {
         let all = self.updates.get(node.index()).map_or(&[][..], Vec::as_slice);
-        &all[all.partition_point(|&site| site < range.start)..all.partition_point(|&site| site < range.end)]
+        &all[all.partition_point(|&site| site < range.start)
+            ..all.partition_point(|&site| site < range.end)]
     }
 
     fn is_update(&self, param: NodeId, site: Site) -> bool {
@@ -112,14 +123,20 @@ impl<'a> Accumulators<'a> {
     /// The parameter's events in the step of `site`: those before it, and those after it.
     fn around(&self, param: NodeId, site: Site) -> (&[Event], &[Event]) {
         let events = &self.events[param.index()];
-        let count = |is_before: &dyn Fn(Site) -> bool| events.partition_point(|event| is_before(event.site));
+        let count = |is_before: &dyn Fn(Site) -> bool| {
+            events.partition_point(|event| is_before(event.site))
+        };
         let before = count(&|at| at.step < site.step)..count(&|at| at < site);
         let after = count(&|at| at <= site)..count(&|at| at.step <= site.step);
         (&events[before], &events[after])
     }
 }
 
-fn events(history: &History<'_>, filled: &[Vec<NodeId>], search: &mut Search) -> Result<Vec<Vec<Event>>, Box<Diagnostic>> {
+fn events(
+    history: &History<'_>,
+    filled: &[Vec<NodeId>],
+    search: &mut Search,
+) -> Result<Vec<Vec<Event>>, Box<Diagnostic>> {
     let mut events = vec![Vec::new(); history.variables().len()];
     let mut passes = 0;
     for (step, program) in history.steps.iter().enumerate() {
@@ -137,9 +154,15 @@ fn events(history: &History<'_>, filled: &[Vec<NodeId>], search: &mut Search) ->
                 Action::SetGrad { param, .. } => (Kind::Set, nodes(&[*param])),
                 Action::GradOf(param) => (Kind::Read, nodes(&[*param])),
                 Action::ZeroGrad(zeroed) => (Kind::Zero, nodes(&program.zeroed(zeroed))),
-                Action::ClipGradNorm { params, .. } | Action::ClipGradValue { params, .. } => (Kind::Clip, nodes(params)),
-                Action::Step(id) => (Kind::Apply, nodes(&program[*id].params().collect::<Vec<_>>())),
-                Action::Assign { target, .. } if program[*target].kind == DeclKind::Param => (Kind::Overwrite, nodes(&[*target])),
+                Action::ClipGradNorm { params, .. } | Action::ClipGradValue { params, .. } => {
+                    (Kind::Clip, nodes(params))
+                }
+                Action::Step(id) => {
+                    (Kind::Apply, nodes(&program[*id].params().collect::<Vec<_>>()))
+                }
+                Action::Assign { target, .. } if program[*target].kind == DeclKind::Param => {
+                    (Kind::Overwrite, nodes(&[*target]))
+                }
                 _ => continue,
             };
             let site = Site { step, statement };

@@ -9,33 +9,50 @@ use crate::check::history::{NodeId, Site};
 use crate::check::words::{agree, in_rust};
 
 impl Checker<'_> {
-    pub(super) fn no_gradient(&mut self, site: Site, applied: &Applied, accumulators: &Accumulators<'_>) {
+    pub(super) fn no_gradient(
+        &mut self,
+        site: Site,
+        applied: &Applied,
+        accumulators: &Accumulators<'_>,
+    ) {
         let flow = self.flow;
         let mut params = applied.empty.clone();
         if self.mode.partial {
             // A step that has its own `backward` and `zero_grad` hardly counts on another's.
             let first = flow.passes.partition_point(|pass| pass.site.step < site.step);
-            let mut own = flow.passes[first..].iter().take_while(|pass| pass.site.step == site.step);
+            let mut own =
+                flow.passes[first..].iter().take_while(|pass| pass.site.step == site.step);
             let has_backward = own.any(|pass| pass.is_backward);
             params.retain(|&param| {
                 let (before, after) = accumulators.around(param, site);
-                before.iter().any(Event::empties) || (has_backward && after.iter().any(Event::empties))
+                before.iter().any(Event::empties)
+                    || (has_backward && after.iter().any(Event::empties))
             });
         }
         let Some(&param) = params.first() else { return };
         let optimizer = stepped(flow, site);
-        let message = format!("`{}` never gets a gradient for {}", optimizer.name, flow.names(&params));
+        let message =
+            format!("`{}` never gets a gradient for {}", optimizer.name, flow.names(&params));
         let caption = match params.len() == optimizer.params().count() {
             true => "this changes nothing".into(),
             false => format!("this never changes {}", agree(&params, "it", "them")),
         };
-        let warning = Diagnostic::new(Code::NoGradient, flow.span_at(site).clone(), message).caption(caption);
-        let warning = self.misplaced(warning.clone(), site, param, accumulators).unwrap_or_else(|| self.unreached(warning, site, &params));
+        let warning =
+            Diagnostic::new(Code::NoGradient, flow.span_at(site).clone(), message).caption(caption);
+        let warning = self
+            .misplaced(warning.clone(), site, param, accumulators)
+            .unwrap_or_else(|| self.unreached(warning, site, &params));
         self.report(site, warning);
     }
 
     /// For a parameter that a `backward` of this step reaches, but at the wrong moment.
-    fn misplaced(&mut self, warning: Diagnostic, site: Site, param: NodeId, accumulators: &Accumulators<'_>) -> Option<Diagnostic> {
+    fn misplaced(
+        &mut self,
+        warning: Diagnostic,
+        site: Site,
+        param: NodeId,
+        accumulators: &Accumulators<'_>,
+    ) -> Option<Diagnostic> {
         let (flow, (before, after)) = (self.flow, accumulators.around(param, site));
         self.detail.spend(before.len() + after.len());
         if self.detail.is_exhausted() {
@@ -45,8 +62,11 @@ impl Checker<'_> {
         let Some(last) = before.iter().rposition(Event::fills) else {
             let fill = span(after.iter().find(|event| event.fills())?);
             let edit = Edit::new(flow.span_at(site), Change::MoveBelow(fill.line));
-            let label = format!("{name} gets its gradient only here, and loses it before the next `step`");
-            return Some(warning.label(fill.clone(), label).fix("step after the `backward`", [edit]));
+            let label =
+                format!("{name} gets its gradient only here, and loses it before the next `step`");
+            return Some(
+                warning.label(fill.clone(), label).fix("step after the `backward`", [edit]),
+            );
         };
         let since = before[..last].iter().rposition(|e| e.empties() || e.kind == Kind::Apply);
         let first = before[since.map_or(0, |at| at + 1)..].iter().find(|event| event.fills())?;
@@ -73,12 +93,21 @@ impl Checker<'_> {
                     let more = params.iter().filter(|param| !targets.contains(param));
                     let inputs: Vec<_> = targets.iter().chain(more).copied().collect();
                     warning
-                        .label(span.clone(), format!("this loss depends on {name}, which is not among its `inputs`"))
-                        .fix(format!("to train {it}, add {it} to `inputs`"), [flow.restrict(span, &inputs)])
+                        .label(
+                            span.clone(),
+                            format!("this loss depends on {name}, which is not among its `inputs`"),
+                        )
+                        .fix(
+                            format!("to train {it}, add {it} to `inputs`"),
+                            [flow.restrict(span, &inputs)],
+                        )
                 }
-                _ => warning.label(span.clone(), "the gradient from here is zeroed before this `step`"),
+                _ => warning
+                    .label(span.clone(), "the gradient from here is zeroed before this `step`"),
             };
-        } else if let Some(blockage) = self.blockage(backwards().map(|pass| pass.root), |node| node == param) {
+        } else if let Some(blockage) =
+            self.blockage(backwards().map(|pass| pass.root), |node| node == param)
+        {
             warning = self.unblock(warning, &blockage);
         } else if !self.detail.is_exhausted() {
             warning = warning
@@ -86,14 +115,28 @@ impl Checker<'_> {
                 .help(format!("to train {it}, use {it} in a loss, and call `backward` on that before the `step`"));
         }
         let optimizer = &stepped(flow, site).name;
-        warning.help(format!("if {} should stay fixed, leave {it} out of `{optimizer}`", agree(params, "it", "they")))
+        warning.help(format!(
+            "if {} should stay fixed, leave {it} out of `{optimizer}`",
+            agree(params, "it", "they")
+        ))
     }
 
-    pub(super) fn never_zeroed(&mut self, site: Site, applied: &Applied, accumulators: &Accumulators<'_>) {
-        let (flow, optimizer, span) = (self.flow, stepped(self.flow, site), self.flow.span_at(site));
+    pub(super) fn never_zeroed(
+        &mut self,
+        site: Site,
+        applied: &Applied,
+        accumulators: &Accumulators<'_>,
+    ) {
+        let (flow, optimizer, span) =
+            (self.flow, stepped(self.flow, site), self.flow.span_at(site));
         // The first `backward` of each parameter that this `step` is the first to apply.
         let own_fill = |&param: &NodeId| {
-            let recent = accumulators.around(param, site).0.iter().rev().take_while(|e| e.kind != Kind::Apply);
+            let recent = accumulators
+                .around(param, site)
+                .0
+                .iter()
+                .rev()
+                .take_while(|e| e.kind != Kind::Apply);
             let is_own = |e: &&Event| matches!(e.kind, Kind::Fill(pass) if self.owners[pass as usize].include(optimizer));
             recent.filter(is_own).last().map(|event| event.site)
         };
@@ -109,7 +152,8 @@ impl Checker<'_> {
         let zero = format!("zero_grad({})", optimizer.name);
         let (place, edit) = match fill {
             Some(fill) => {
-                warning = warning.label(flow.span_at(fill).clone(), "adds to what earlier steps left");
+                warning =
+                    warning.label(flow.span_at(fill).clone(), "adds to what earlier steps left");
                 ("before the `backward`", Edit::new(flow.span_at(fill), Change::InsertAbove(zero)))
             }
             None => ("after the `step`", Edit::new(span, Change::InsertBelow(zero))),

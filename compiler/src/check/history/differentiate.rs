@@ -45,11 +45,17 @@ impl History<'_> {
                     gradients.entry(edge.to).or_default().push(term);
                 }
             }
-            if self.nodes.len() > MAX_NODES || self.saved.len() > 8 * MAX_NODES || search.is_exhausted() {
+            if self.nodes.len() > MAX_NODES
+                || self.saved.len() > 8 * MAX_NODES
+                || search.is_exhausted()
+            {
                 return Err(self.too_large(site));
             }
         }
-        Ok(targets.iter().map(|target| gradients.get(target).cloned().unwrap_or_default()).collect())
+        Ok(targets
+            .iter()
+            .map(|target| gradients.get(target).cloned().unwrap_or_default())
+            .collect())
     }
 
     /// A derivative is the upstream gradient times a function of what was saved for it.

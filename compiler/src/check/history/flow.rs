@@ -62,7 +62,9 @@ impl<'a> Flow<'a> {
         for node in search.run(leaves.clone(), |node| flow.receivers(node)) {
             flow.facts[node.index()].has_history = true;
         }
-        for node in search.run(leaves, |node| flow.receivers(node).filter(|&n| !flow.is_variable(n))) {
+        for node in
+            search.run(leaves, |node| flow.receivers(node).filter(|&n| !flow.is_variable(n)))
+        {
             flow.facts[node.index()].starts_with_history = true;
         }
         for node in search.run(params.clone(), |node| flow.receivers(node)) {
@@ -138,7 +140,8 @@ impl<'a> Flow<'a> {
 
     /// The parameters among `nodes`.
     pub fn params(&self, nodes: impl IntoIterator<Item = NodeId>) -> Vec<NodeId> {
-        let mut params: Vec<_> = nodes.into_iter().filter(|&node| self.is_trainable(node)).collect();
+        let mut params: Vec<_> =
+            nodes.into_iter().filter(|&node| self.is_trainable(node)).collect();
         params.sort_unstable();
         params
     }
@@ -174,22 +177,37 @@ impl<'a> Flow<'a> {
     }
 
     /// Those of `states` whose history from earlier steps holds one of the targets.
-    fn carrying_to(&self, states: &[NodeId], targets: &[NodeId], search: &mut Search) -> Vec<NodeId> {
+    fn carrying_to(
+        &self,
+        states: &[NodeId],
+        targets: &[NodeId],
+        search: &mut Search,
+    ) -> Vec<NodeId> {
         if states.is_empty() {
             return Vec::new();
         }
         // A variable that nothing replaces is the same tensor in every step. Any other is the
         // tensor that the last step left in it, and is met only in that step.
         let variables = targets.iter().copied().filter(|&target| self.is_variable(target));
-        let (lasting, replaced): (Vec<_>, Vec<_>) = variables.partition(|&v| self.edges(v).is_empty());
+        let (lasting, replaced): (Vec<_>, Vec<_>) =
+            variables.partition(|&v| self.edges(v).is_empty());
         search.run(lasting, |node| self.receivers(node));
-        let mut carriers: Vec<_> = states.iter().copied().filter(|&state| self.sources(state).any(|assign| search.has_found(assign))).collect();
+        let mut carriers: Vec<_> = states
+            .iter()
+            .copied()
+            .filter(|&state| self.sources(state).any(|assign| search.has_found(assign)))
+            .collect();
 
         let left = replaced.iter().flat_map(|&state| self.sources(state));
-        search.run(left.flat_map(|assign| self.receivers(assign)).filter(|&n| !self.is_variable(n)), |node| {
-            self.receivers(node).filter(|&user| !self.is_variable(user))
-        });
-        carriers.extend(states.iter().filter(|&&state| self.sources(state).any(|assign| search.has_found(assign))));
+        search.run(
+            left.flat_map(|assign| self.receivers(assign)).filter(|&n| !self.is_variable(n)),
+            |node| self.receivers(node).filter(|&user| !self.is_variable(user)),
+        );
+        carriers.extend(
+            states
+                .iter()
+                .filter(|&&state| self.sources(state).any(|assign| search.has_found(assign))),
+        );
         carriers.sort_unstable();
         carriers.dedup();
         carriers

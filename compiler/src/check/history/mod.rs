@@ -16,10 +16,10 @@ mod search;
 
 use std::ops::{Index, Range};
 
-use graphc_ir::{Span, TensorType};
 use graphc_ir::diagnostic::{Code, Diagnostic};
 use graphc_ir::program::{Action, DeclId, DeclKind, Declaration, Operand};
 use graphc_ir::program::{Program, Statement, StatementId};
+use graphc_ir::{Span, TensorType};
 
 pub use self::flow::{Flow, Route};
 pub use self::search::Search;
@@ -41,7 +41,10 @@ pub enum Maker {
     Declaration,
     Statement(StatementId),
     /// A `grad` made it on its way through the statement `of`.
-    Derivative { of: StatementId, pass: StatementId },
+    Derivative {
+        of: StatementId,
+        pass: StatementId,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -229,7 +232,9 @@ impl<'a> History<'a> {
     pub fn too_large(&self, site: Site) -> Box<Diagnostic> {
         let message = "the gradients of this step are too large to check";
         let error = Diagnostic::new(Code::Limit, self.span_at(site).clone(), message);
-        Box::new(error.help("use fewer passes through the same graph, or derivatives of lower order"))
+        Box::new(
+            error.help("use fewer passes through the same graph, or derivatives of lower order"),
+        )
     }
 }
 

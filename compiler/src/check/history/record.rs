@@ -17,11 +17,14 @@ impl<'a> History<'a> {
         let mut left = vec![Vec::new(); history.variable_count];
         for (step, program) in steps.iter().enumerate() {
             let held = history.declared[step].iter().map(|declared| declared.variable).collect();
-            let mut recorder = Recorder { history: &mut history, program, step, held, locals: vec![] };
+            let mut recorder =
+                Recorder { history: &mut history, program, step, held, locals: vec![] };
             for statement in program.statement_ids() {
                 recorder.statement(statement, search)?;
             }
-            for (last, &Declared { variable: first, .. }) in recorder.held.into_iter().zip(&history.declared[step]) {
+            for (last, &Declared { variable: first, .. }) in
+                recorder.held.into_iter().zip(&history.declared[step])
+            {
                 if let (Some(last), Some(variable)) = (last, first.filter(|_| last != first)) {
                     left[variable.index()].push(last);
                 }
@@ -41,7 +44,9 @@ impl<'a> History<'a> {
             let mut nodes = Vec::with_capacity(program.declarations.len());
             for id in program.declaration_ids() {
                 let node = (program[id].kind != DeclKind::Input).then(|| {
-                    *by_name.entry(&program[id].name).or_insert_with(|| self.push_declared(step, id))
+                    *by_name
+                        .entry(&program[id].name)
+                        .or_insert_with(|| self.push_declared(step, id))
                 });
                 nodes.push(Declared { variable: node, reads: None });
             }
@@ -61,7 +66,16 @@ impl<'a> History<'a> {
     pub(super) fn push_node(&mut self, step: usize, maker: Maker, tensor: Operand) -> NodeId {
         let base = self.next_node();
         let edges = self.nodes.last().map_or(0, |last| last.edges.end)..self.edges.len() as u32;
-        self.nodes.push(Node { step, maker, tensor, requires_grad: false, base, viewed_at: None, scattered: false, edges });
+        self.nodes.push(Node {
+            step,
+            maker,
+            tensor,
+            requires_grad: false,
+            base,
+            viewed_at: None,
+            scattered: false,
+            edges,
+        });
         base
     }
 
@@ -70,7 +84,13 @@ impl<'a> History<'a> {
         let start = self.saved.len() as u32;
         self.saved.extend(saved.unwrap_or_default());
         let flows = flows && self.ty(to).dtype.is_float();
-        self.edges.push(Edge { to, operand: None, flows, saves: saved.is_some(), saved: start..self.saved.len() as u32 });
+        self.edges.push(Edge {
+            to,
+            operand: None,
+            flows,
+            saves: saved.is_some(),
+            saved: start..self.saved.len() as u32,
+        });
     }
 
     fn push_argument(&mut self, given: (Operand, NodeId), flows: bool, saved: Option<&[Saved]>) {
@@ -126,7 +146,13 @@ impl Recorder<'_, '_> {
                 let variable = |&param| self.history.variable(self.step, param);
                 let targets = inputs.as_ref().map(|inputs| inputs.iter().map(variable).collect());
                 let (root, retain_graph) = (self.read(*loss, id), *retain_graph);
-                self.history.passes.push(Pass { site, is_backward: true, root, targets, retain_graph });
+                self.history.passes.push(Pass {
+                    site,
+                    is_backward: true,
+                    root,
+                    targets,
+                    retain_graph,
+                });
             }
             Action::Grad { output, targets, grad_outputs, retain_graph } => {
                 let (root, retain_graph) = (self.read(*output, id), *retain_graph);
@@ -138,19 +164,33 @@ impl Recorder<'_, '_> {
                     self.result(id, Operand::Local(result));
                 }
                 let targets = Some(targets);
-                self.history.passes.push(Pass { site, is_backward: false, root, targets, retain_graph });
+                self.history.passes.push(Pass {
+                    site,
+                    is_backward: false,
+                    root,
+                    targets,
+                    retain_graph,
+                });
             }
             Action::Assign { target, value } if self.program[*target].kind == DeclKind::State => {
                 let node = self.read(*value, id);
                 self.history.push_argument((*value, node), true, None);
-                let node = self.history.push_node(self.step, Maker::Statement(id), Operand::Declared(*target));
-                self.history.nodes[node.index()].requires_grad = self.program[*target].requires_grad;
+                let node = self.history.push_node(
+                    self.step,
+                    Maker::Statement(id),
+                    Operand::Declared(*target),
+                );
+                self.history.nodes[node.index()].requires_grad =
+                    self.program[*target].requires_grad;
                 self.held[target.index()] = Some(node);
                 let state = self.history.variable(self.step, *target);
                 self.history.assigns[state.index()].push(node);
             }
             // An accumulator and its norm have no history.
-            _ => statement.results.iter().for_each(|&result| _ = self.result(id, Operand::Local(result))),
+            _ => statement
+                .results
+                .iter()
+                .for_each(|&result| _ = self.result(id, Operand::Local(result))),
         }
         Ok(())
     }
@@ -163,7 +203,12 @@ impl Recorder<'_, '_> {
                 arg.for_each_leaf(&mut |leaf| {
                     if let Arg::Tensor(operand) = *leaf {
                         let is_float = self.program.ty(operand).dtype.is_float();
-                        tensors.push(Given { parameter: parameter.name, operand, node: self.read(operand, id), is_float });
+                        tensors.push(Given {
+                            parameter: parameter.name,
+                            operand,
+                            node: self.read(operand, id),
+                            is_float,
+                        });
                     }
                 });
             }
@@ -197,8 +242,12 @@ impl Recorder<'_, '_> {
         match operand {
             Operand::Local(local) => self.locals[local.index()],
             Operand::Declared(id) => {
-                self.history.declared[self.step][id.index()].reads.get_or_insert((reader, reader)).1 = reader;
-                *self.held[id.index()].get_or_insert_with(|| self.history.push_declared(self.step, id))
+                self.history.declared[self.step][id.index()]
+                    .reads
+                    .get_or_insert((reader, reader))
+                    .1 = reader;
+                *self.held[id.index()]
+                    .get_or_insert_with(|| self.history.push_declared(self.step, id))
             }
         }
     }
@@ -230,6 +279,7 @@ fn saved(
         _ => true,
     };
     let arguments = tensors.iter().enumerate().filter(is_saved);
-    let arguments = arguments.map(|(_, given)| Saved { node: given.node, copied: saves == Saves::Copies });
+    let arguments =
+        arguments.map(|(_, given)| Saved { node: given.node, copied: saves == Saves::Copies });
     Some(arguments.chain((saves == Saves::ArgumentsAndResult).then_some(result)).collect())
 }

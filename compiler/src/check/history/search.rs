@@ -28,7 +28,8 @@ impl Search {
         mut next: impl FnMut(NodeId) -> Next,
     ) -> Vec<NodeId> {
         self.current += 1;
-        let mut order: Vec<_> = starts.into_iter().filter(|&start| self.find(start, start)).collect();
+        let mut order: Vec<_> =
+            starts.into_iter().filter(|&start| self.find(start, start)).collect();
         let mut done = 0;
         while done < order.len() && !self.is_exhausted() {
             let from = order[done];
@@ -44,7 +45,8 @@ impl Search {
 
     /// The way back from a node that was found to its start, both included.
     pub fn way_back(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
-        let parent = |node: &NodeId| Some(self.found[node.index()].1).filter(|parent| parent != node);
+        let parent =
+            |node: &NodeId| Some(self.found[node.index()].1).filter(|parent| parent != node);
         std::iter::successors(Some(node), parent)
     }
 
@@ -85,7 +87,8 @@ impl History<'_> {
         search.current += 1;
         nodes.sort_unstable();
         nodes.retain(|&node| {
-            let leads = self.inner_edges(node).iter().any(|edge| edge.flows && search.has_found(edge.to));
+            let leads =
+                self.inner_edges(node).iter().any(|edge| edge.flows && search.has_found(edge.to));
             (leads || is_target(node)) && search.find(node, node)
         });
         nodes
