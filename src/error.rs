@@ -110,7 +110,20 @@ impl fmt::Display for Listed<'_> {
 }
 
 /// `; did you mean ...?`, or nothing if no known name is close.
-pub(crate) fn did_you_mean<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+#[doc(hidden)]
+pub fn did_you_mean<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let closest = graphc_ir::diagnostic::closest(written, known);
     closest.map_or(String::new(), |name| format!("; did you mean `{name}`?"))
+}
+
+/// Writes a paragraph to standard error, in colour where that shows. A closed stream is no error.
+pub(crate) fn notify(text: &str) {
+    use std::io::Write;
+    _ = writeln!(anstream::stderr(), "{text}\n");
+}
+
+impl Error {
+pub(crate) fn memory(cause: graphc_runtime::OutOfMemory) -> Self {
+        Self::new(ErrorKind::Memory, format!("out of memory: {cause}"))
+    }
 }

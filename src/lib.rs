@@ -73,7 +73,7 @@ mod variable;
 pub use ndarray;
 
 pub use self::diagnostic::{Diagnostic, Location, Severity};
-pub use self::error::{Error, ErrorKind, Result};
+pub use self::error::{Error, ErrorKind, Result, did_you_mean};
 pub use self::model::{Argument, Arguments, Outputs, Results, StepFn, Types, VariableName};
 pub use self::model::{Builder, Isa, Model, Named, Step, Warnings};
 pub use self::program::Program;

@@ -17,3 +17,6 @@ pub use self::execute::{Kernel, Timings};
 pub use self::library::{LIBRARY_STRIDE, Library, LibraryFunction, library};
 pub use self::pool::{Pool, default_threads};
 pub use self::routine::{Exchange, Failure, Offender};
+
+/// Whether the code that calls a step's kernels was built with optimisation.
+pub const IS_OPTIMISED: bool = !cfg!(unoptimised);

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::panic::Location;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use graphc_compiler::Target;
+use graphc_compiler::{Target, pipeline};
 
 use super::steps::{Definition, Steps};
 use super::{Model, Named, Results, Step, StepFn};
@@ -71,6 +71,12 @@ pub(super) struct Settings {
     pub stop_at_nan: bool,
     pub poison: bool,
     pub interpret: bool,
+}
+
+impl Settings {
+    pub fn pipeline(&self) -> pipeline::Options {
+        pipeline::Options { target: self.target, budget: self.budget, poison: self.poison }
+    }
 }
 
 /// Collects the steps and the settings of a [`Model`]. It comes from [`Model::builder`].
@@ -170,7 +176,7 @@ impl<'a> Builder<'a> {
     pub fn step<A, R: Results, F: StepFn<A, R> + 'a>(&mut self, function: F) -> Step<A, R> {
         self.add(Definition::Traced {
             body: Box::new(move |arguments: &[Tensor]| function.call(arguments).tensors()),
-            takes_arguments: F::TAKES_ARGUMENTS,
+            arity: F::ARITY,
             defined_at: Location::caller(),
         })
     }
@@ -192,7 +198,7 @@ impl<'a> Builder<'a> {
             let available = available.join(", ");
             return Err(Error::usage(format!("this processor has only these instruction sets: {available}")));
         }
-        let steps = Steps::new(self.definitions, self.settings.warnings);
+        let steps = Steps::new(self.definitions, self.settings.warnings)?;
         Model::new(self.id, self.seed, self.settings, steps)
     }
 

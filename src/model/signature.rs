@@ -53,8 +53,8 @@ pub(super) mod sealed {
     use crate::{Tensor, TensorType};
 
     pub trait StepFn<A, R> {
-        /// Without arguments, a step can be traced before any shape is known.
-        const TAKES_ARGUMENTS: bool = true;
+        /// How many tensors it takes, unless it takes any number.
+const ARITY: Option<usize> = None;
 
         fn call(&self, arguments: &[Tensor]) -> R;
     }
@@ -119,7 +119,7 @@ types! {
 impl<F: Fn() -> R + Send, R> StepFn<(), R> for F {}
 
 impl<F: Fn() -> R, R> sealed::StepFn<(), R> for F {
-    const TAKES_ARGUMENTS: bool = false;
+    const ARITY: Option<usize> = Some(0);
 
     fn call(&self, _: &[Tensor]) -> R {
         self()
@@ -154,6 +154,8 @@ macro_rules! tuples {
         where
             F: Fn($(each!($index, Tensor)),+) -> R,
         {
+            const ARITY: Option<usize> = Some([$($index),+].len());
+
             fn call(&self, arguments: &[Tensor]) -> R {
                 self($(arguments[$index]),+)
             }

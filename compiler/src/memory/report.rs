@@ -255,7 +255,7 @@ impl<'a> Readers<'a> {
 }
 
 impl Source {
-    fn of(graph: &Graph, value: Value) -> Self {
+    pub fn of(graph: &Graph, value: Value) -> Self {
         let origin = graph.origin(value);
         Self {
             span: origin.span.clone(),

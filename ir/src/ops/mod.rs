@@ -4,8 +4,25 @@
 //! checks the arguments and composes the result from primitives. The text form, tracing and
 //! lowering all get it from there.
 
+mod activation;
+mod attention;
 mod call;
+mod convolution;
+mod creation;
 mod elementwise;
+mod gradient;
+mod image;
+mod index;
+mod logic;
+mod loss;
+mod norm;
+mod order;
+mod pool;
+mod product;
+mod reduction;
+mod shape;
+mod slice;
+
 
 use std::fmt;
 use std::sync::LazyLock;
@@ -42,7 +59,7 @@ pub struct Composed<'t> {
 }
 
 static OPERATIONS: LazyLock<Vec<Operation>> = LazyLock::new(|| {
-    let families = [elementwise::operations()];
+    let families = [elementwise::operations(), activation::operations(), logic::operations(), reduction::operations(), order::operations(), shape::operations(), slice::operations(), index::operations(), product::operations(), convolution::operations(), attention::operations(), pool::operations(), image::operations(), norm::operations(), loss::operations(), creation::operations(), gradient::operations()];
     families.into_iter().flatten().collect()
 });
 

@@ -1,1 +1,80 @@
-fn main() {}
+//! The `graphc` command. It uses only the library's public API.
+
+mod bench;
+mod check;
+mod console;
+mod data;
+mod failure;
+mod inspect;
+mod options;
+mod pack;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::failure::Outcome;
+
+const EXAMPLES: &str = "Examples:
+  graphc check step.gir                  Find broken gradients, with no data
+  graphc plan step.gir --budget 64MiB    See the memory that a step needs
+  graphc run step.gir --data train.safetensors --steps 1000 --out trained.safetensors
+  graphc explain carried-history         Read about a diagnostic
+
+Exit status: 0 done, 1 the program or its data is wrong, 2 usage or I/O error.";
+
+/// Checks, plans, compiles and runs whole neural-network training steps.
+#[derive(Parser)]
+#[command(name = "graphc", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Check(check::Check),
+    Run(run::Run),
+    Plan(inspect::Plan),
+    Bench(bench::Bench),
+    Profile(bench::Profile),
+    Dump(inspect::Dump),
+    Graph(inspect::Graph),
+    Fmt(check::Format),
+    Explain(check::Explain),
+    /// Print a shell's completions
+    #[command(after_help = "Example:\n  graphc completions bash > ~/.local/share/bash-completion/completions/graphc")]
+    Completions {
+        /// The shell to complete for
+        shell: clap_complete::Shell,
+    },
+    #[command(hide = true)]
+    Pack(pack::Pack),
+}
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let wants_json = std::env::args_os().any(|argument| argument == "--json");
+    perform(command).map_or_else(|failure| failure.report(wants_json), |()| ExitCode::SUCCESS)
+}
+
+fn perform(command: Command) -> Outcome {
+    match command {
+        Command::Check(check) => check.perform(),
+        Command::Run(run) => run.perform(),
+        Command::Plan(plan) => plan.perform(),
+        Command::Bench(bench) => bench.perform(),
+        Command::Profile(profile) => profile.perform(),
+        Command::Dump(dump) => dump.perform(),
+        Command::Graph(graph) => graph.perform(),
+        Command::Fmt(format) => format.perform(),
+        Command::Explain(explain) => explain.perform(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "graphc", &mut script);
+            console::print(String::from_utf8_lossy(&script).trim_end())
+        }
+        Command::Pack(pack) => pack.perform(),
+    }
+}

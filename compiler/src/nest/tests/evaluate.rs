@@ -10,7 +10,7 @@ use graphc_ir::{DType, Scalar, random};
 use super::case::Argument;
 
 pub fn evaluate(nest: &Nest, arguments: &[Argument], arrays: &mut [Vec<Scalar>]) {
-    let mut memory = Memory { arguments, arrays };
+    let memory = Memory { arguments, arrays };
     let mut started = HashSet::new();
     let terms = nest.product.as_ref().map(|product| terms(product, nest.extents.len()));
     for_each_point(&nest.extents, |point| {

@@ -1,0 +1,86 @@
+//! Attention whose derivative computes the weights again, so that no score outlives its tile.
+
+use super::call::{expanded, ranked};
+use super::creation::dropout_scales;
+use super::product::product;
+use super::reduction::total;
+use super::shape::repeat_axis;
+use super::{Call, Operation, op};
+use crate::compose::{Term, broadcast_shapes};
+use crate::signature::{Bound, Result, refuse, within_limits};
+use crate::types::DType;
+
+pub fn operations() -> Vec<Operation> {
+    const SIGNATURE: &str = "query, key, value, attn_mask=none, dropout_p=0, is_causal=false, scale=none, enable_gqa=false";
+    vec![op("scaled_dot_product_attention", SIGNATURE, attention)]
+}
+
+fn attention<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
+    let [q, k, v] = operands(call)?;
+    let last = q.rank() - 1;
+    let mut shape = q.shape();
+    shape[last] = k.size(last - 1);
+    within_limits(&shape)?;
+    let scale = call.optional("scale", Bound::number)?.unwrap_or((q.size(last) as f64).sqrt().recip());
+    let bias = bias(call, q.dtype(), &shape)?;
+    let kept = dropout_scales(bias, call.fraction("dropout_p")?)?;
+
+    // A row that is masked throughout gets zeros.
+    let scores = product(q, transposed(k)) * scale + bias;
+    let most = scores.amax(&[last]);
+    let shift = most.replace(most.eq(f64::NEG_INFINITY), 0.0).detach();
+    let powers = (scores - shift.repeat_along(&shape, &[last])).exp();
+    let sum = powers.sum(&[last]);
+    let share = 1.0 / sum.replace(sum.eq(0.0), 1.0);
+    let weighted = product(powers * kept, v);
+    let result = weighted * share.repeat_along(&weighted.shape(), &[last]);
+
+    Ok(result.with_derivative([q, k, v, bias], [shift, share, kept], move |g, _, [q, k, v, bias], [shift, share, kept]| {
+        let [shift, share] = [shift, share].map(|row| row.repeat_along(&bias.shape(), &[last]));
+        let weights = (product(q.again(), transposed(k)) * scale + bias - shift).exp() * share;
+        let of_weights = product(g, transposed(v)) * kept;
+        let of_scores = weights * (of_weights - total(weights * of_weights, last));
+        [product(of_scores, k) * scale, product(transposed(of_scores), q) * scale, product(transposed(weights * kept), g), of_scores]
+    }))
+}
+
+/// The queries, keys and values, with the same leading axes.
+fn operands<'t>(call: &Call<'_, 't>) -> Result<[Term<'t>; 3]> {
+    let q = ranked(call.float("query")?, 2..=usize::MAX)?;
+    let other = |name| -> Result<Term<'t>> {
+        let x = ranked(call.typed(name, q.dtype())?, 2..=usize::MAX)?;
+        match (call.flag("enable_gqa")?, x.rank().checked_sub(3), q.rank().checked_sub(3)) {
+            (true, Some(own), Some(heads)) if x.size(own) > 0 => repeat_axis(x, own, q.size(heads) / x.size(own), own + 1),
+            _ => Ok(x),
+        }
+    };
+    let all = [q, other("key")?, other("value")?];
+    let shapes = all.map(Term::shape);
+    let [(q_batch, q_last), (k_batch, k_last), (v_batch, v_last)] = shapes.each_ref().map(|shape| shape.split_at(shape.len() - 2));
+    let batch = broadcast_shapes(q_batch, k_batch).and_then(|batch| broadcast_shapes(&batch, v_batch));
+    let Some(batch) = batch.filter(|_| q_last[1] == k_last[1] && k_last[0] == v_last[0]) else {
+        let [q, k, v] = all.map(Term::ty);
+        refuse!(Shape, "cannot match the queries {q}, the keys {k} and the values {v}");
+    };
+    Ok(all.map(|x| x.expand(&[&batch[..], &x.shape()[x.rank() - 2..]].concat())))
+}
+
+/// What is added to the scores.
+fn bias<'t>(call: &Call<'_, 't>, dtype: DType, shape: &[usize]) -> Result<Term<'t>> {
+    let barrier = |allowed: Term<'t>| allowed.select(call.tape.fill(dtype, &[], 0.0), f64::NEG_INFINITY);
+    let zeros = call.tape.fill(dtype, shape, 0.0);
+    let bias = match (call.optional("attn_mask", |_, name| call.tensor(name))?, call.flag("is_causal")?) {
+        (None, false) => zeros,
+        (None, true) => barrier(zeros.positions(shape.len() - 1).le(zeros.positions(shape.len() - 2))),
+        (Some(mask), false) if mask.dtype() == DType::Bool => barrier(mask),
+        (Some(_), false) => call.typed("attn_mask", dtype)?,
+        (Some(_), true) => refuse!(Argument, "takes `attn_mask` or `is_causal`, not both"),
+    };
+    expanded(bias, shape)
+}
+
+fn transposed(x: Term<'_>) -> Term<'_> {
+    let mut order = x.all_axes();
+    order.swap(x.rank() - 2, x.rank() - 1);
+    x.permute(&order)
+}

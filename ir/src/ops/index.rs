@@ -1,0 +1,96 @@
+//! Operations whose positions are data. Each checks its indices when the step runs.
+
+use super::call::ranked;
+use super::{Call, Operation, op};
+use crate::compose::Term;
+use crate::graph::Rule;
+use crate::program::Arg;
+use crate::signature::{Bound, Result, refuse, within_limits};
+use crate::types::DType;
+
+pub fn operations() -> Vec<Operation> {
+    vec![
+        op("embedding", "input, weight, padding_idx=none, max_norm=none!, norm_type=2!, scale_grad_by_freq=false!, sparse=false!", embedding),
+        op("index_select", "input, dim, index", |c| {
+            let (x, axis, index) = with_vector(c, c.tensor("input")?)?;
+            Ok(x.index_select(axis, index))
+        }),
+        op("index_add", "input, dim, index, source, alpha=1", index_add),
+        op("gather", "input, dim, index, sparse_grad=false!", gather),
+        op("scatter_add", "input, dim, index, src", scatter_add),
+        op("one_hot", "input, num_classes=-1", one_hot),
+    ]
+}
+
+fn indices<'t>(call: &Call<'_, 't>, name: &str, size: usize) -> Result<Term<'t>> {
+    let index = call.typed(name, DType::I64)?;
+    index.check(Rule::InRange { low: 0, high: size as i64, ignored: None });
+    Ok(index)
+}
+
+fn embedding<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
+    let table = ranked(call.tensor("weight")?, 2..=2)?;
+    let (rows, index) = (table.size(0) as i64, indices(call, "input", table.size(0))?);
+    let flat = index.reshape(&[index.elements()]);
+    let mut found = table.index_select(0, flat);
+    if let Some(padding) = call.optional("padding_idx", Bound::int)? {
+        call.require("padding_idx", (-rows..rows).contains(&padding), "a row of `weight`")?;
+        found = flat.eq(padding.rem_euclid(rows)).spread(&found.shape(), &[0]).select(found.detach(), found);
+    }
+    Ok(found.reshape(&[&index.shape()[..], &[table.size(1)]].concat()))
+}
+
+fn with_vector<'t>(call: &Call<'_, 't>, x: Term<'t>) -> Result<(Term<'t>, usize, Term<'t>)> {
+    let axis = call.axis("dim", x.rank())?;
+    let index = ranked(indices(call, "index", x.size(axis))?, 0..=1)?;
+    Ok((x, axis, index.reshape(&[index.elements()])))
+}
+
+fn index_add<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
+    let (x, axis, index) = with_vector(call, call.numeric("input")?)?;
+    let mut shape = x.shape();
+    shape[axis] = index.size(0);
+    let scale = call.tape.fill_with(&shape, call.scalar("alpha", x.dtype())?);
+    Ok(x.scatter_add(axis, index.spread(&shape, &[axis]), call.shaped("source", x.dtype(), &shape)? * scale))
+}
+
+/// The part of `x` that `index` covers on every axis but `free`.
+fn covered<'t>(x: Term<'t>, index: Term<'t>, free: Option<usize>) -> Result<Term<'t>> {
+    let axes = || (0..x.rank()).filter(|&axis| Some(axis) != free);
+    if index.rank() != x.rank() || axes().any(|axis| index.size(axis) > x.size(axis)) {
+        refuse!(Shape, "has the index {}, which does not fit {}", index.ty(), x.ty());
+    }
+    Ok(axes().fold(x, |x, axis| x.narrow(axis, 0, index.size(axis))))
+}
+
+fn gather<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
+    let x = call.tensor("input")?;
+    let axis = call.axis("dim", x.rank())?;
+    let index = indices(call, "index", x.size(axis))?;
+    Ok(covered(x, index, Some(axis))?.gather(axis, index))
+}
+
+fn scatter_add<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
+    let x = call.numeric("input")?;
+    let axis = call.axis("dim", x.rank())?;
+    let index = indices(call, "index", x.size(axis))?;
+    let updates = covered(call.typed("src", x.dtype())?, index, None)?;
+    let part = covered(x, index, Some(axis))?.scatter_add(axis, index, updates);
+    Ok(x.assemble([(crate::graph::Region::dense(&vec![0; x.rank()]), part)]))
+}
+
+fn one_hot<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
+    if *call.arg("num_classes") == Arg::Int(-1) {
+        refuse!(Unsupported, "needs `num_classes`, because no shape can depend on data");
+    }
+    let classes = call.count("num_classes", 1)?;
+    let index = indices(call, "input", classes)?;
+    let shape = [&index.shape()[..], &[classes]].concat();
+    within_limits(&shape)?;
+    Ok(is_class(index, &shape, index.rank()).cast(DType::I64))
+}
+
+/// Where the position along `axis` of `shape` is the one that `index` names.
+pub fn is_class<'t>(index: Term<'t>, shape: &[usize], axis: usize) -> Term<'t> {
+    index.tape.iota(DType::I64, shape, axis).eq(index.repeat_along(shape, &[axis]))
+}

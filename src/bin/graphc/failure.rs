@@ -1,0 +1,50 @@
+//! Why the command stops, and how it says so.
+
+use std::process::ExitCode;
+
+use graphc::ErrorKind;
+use serde_json::json;
+
+use crate::console;
+
+pub type Outcome<T = ()> = Result<T, Failure>;
+
+pub const WRONG: u8 = 1;
+const USAGE: u8 = 2;
+
+pub enum Failure {
+    Library(graphc::Error),
+    /// The program or its data is wrong.
+    Wrong(String),
+    /// A mistake in the arguments, or a file that cannot be used.
+    Usage(String),
+    /// Everything has been said.
+    Exit(u8),
+}
+
+impl From<graphc::Error> for Failure {
+    fn from(error: graphc::Error) -> Self {
+        Self::Library(error)
+    }
+}
+
+impl Failure {
+    pub fn report(self, wants_json: bool) -> ExitCode {
+        let (status, message, diagnostics) = match &self {
+            Self::Exit(status) => return ExitCode::from(*status),
+            Self::Wrong(message) => (WRONG, message.clone(), &[][..]),
+            Self::Usage(message) => (USAGE, message.clone(), &[][..]),
+            Self::Library(error) => match error.kind() {
+                ErrorKind::Program => (WRONG, "the step cannot be compiled".into(), error.diagnostics()),
+                ErrorKind::Io | ErrorKind::Usage => (USAGE, error.to_string(), &[][..]),
+                _ => (WRONG, error.to_string(), &[][..]),
+            },
+        };
+        console::show_diagnostics(diagnostics);
+        console::tell_error(&message);
+        if wants_json {
+            _ = console::print(json!({ "error": message, "diagnostics": console::diagnostics_json(diagnostics) }));
+        }
+        ExitCode::from(status)
+    }
+}

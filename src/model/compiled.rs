@@ -1,0 +1,215 @@
+//! One step for one set of shapes, ready to run.
+
+use std::sync::Once;
+
+use graphc_compiler::{emit, interpret, lower};
+use graphc_ir::graph::{Check, Phase, Rule, SlotKind};
+use graphc_ir::{Graph, TensorType};
+use graphc_runtime::{ALIGNMENT, Buffer, Executable, Failure, Pool, RunError, Source, Timings};
+
+use super::arguments::sealed::Feed;
+use super::builder::Settings;
+use super::outputs::{Output, Outputs};
+use super::store::{self, Store};
+use crate::error::did_you_mean;
+use crate::plan::Plan;
+use crate::{Error, ErrorKind, Result};
+
+/// What all the steps of a model run on.
+pub(super) struct Machine {
+    pub pool: Pool,
+    pub arena: Buffer,
+    pub store: Store,
+}
+
+pub(super) struct Compiled {
+    pub step: usize,
+    pub arguments: Vec<TensorType>,
+    pub plan: Plan,
+    /// Whether the arena holds its outputs.
+    pub has_results: bool,
+    engine: Engine,
+    /// One for each slot.
+    bindings: Vec<Binding>,
+    outputs: Vec<Output>,
+}
+
+enum Engine {
+    Native(Executable),
+    Interpreted(Graph),
+}
+
+enum Binding {
+    Variable(usize),
+    /// `given` is its place among a run's arguments. Where it has none, `initial` is read.
+    Input { given: Option<usize>, initial: Option<Buffer> },
+}
+
+impl Compiled {
+    pub fn new(step: usize, arguments: Vec<TensorType>, plan: Plan, settings: &Settings, machine: &mut Machine) -> Result<Self> {
+        mention_slow_build();
+        let graph = plan.graph();
+        let (engine, places, arena_bytes) = if settings.interpret {
+            let mut end = 0;
+            let place = |(_, value): &(_, graphc_ir::Value)| {
+                let start = usize::next_multiple_of(end, ALIGNMENT);
+                end = start + graph[*value].ty.bytes();
+                start..end
+            };
+            let places: Vec<_> = graph.outputs.iter().map(place).collect();
+            (Engine::Interpreted(plan.lowered_graph()?), places, end)
+        } else {
+            plan.refuse_if_too_large()?;
+            let executable = plan.image()?.load().map_err(emit_error)?;
+            let (places, bytes) = (executable.tables().outputs.clone(), executable.arena_bytes());
+            (Engine::Native(executable), places, bytes)
+        };
+        if machine.arena.len() < arena_bytes {
+            // The old one goes first, unless it is needed again because the new one is refused.
+            let earlier = std::mem::take(&mut machine.arena).len();
+            let grown = Buffer::zeroed(arena_bytes).inspect_err(|_| machine.arena = Buffer::zeroed(earlier).unwrap_or_default());
+            machine.arena = grown.map_err(Error::memory)?;
+        }
+        let mut bindings = Vec::new();
+        for (position, slot) in graph.slots.iter().enumerate() {
+            bindings.push(match slot.kind {
+                SlotKind::Input => Binding::Input { given: Some(position), initial: None },
+                SlotKind::Variable => Binding::Variable(machine.store.find(&slot.name)?),
+            });
+            // One without an initialiser may still be set before the first run.
+            if let Binding::Variable(index) = bindings[position] && machine.store.entries[index].init.is_some() {
+                machine.store.fill(index)?;
+            }
+        }
+        let output = |((name, value), in_arena): (&(_, graphc_ir::Value), _)| Output { name: Clone::clone(name), ty: graph[*value].ty.clone(), in_arena };
+        let outputs = graph.outputs.iter().zip(places).map(output).collect();
+        Ok(Self { step, arguments, has_results: false, engine, bindings, outputs, plan })
+    }
+
+    pub fn outputs<'a>(&'a self, arena: &'a Buffer) -> Outputs<'a> {
+        Outputs { outputs: &self.outputs, arena: arena.bytes() }
+    }
+
+    pub fn results<'a>(&'a self, arena: &'a Buffer) -> Outputs<'a> {
+        Outputs { outputs: &self.outputs[self.outputs.len() - self.plan.results()..], arena: arena.bytes() }
+    }
+
+    pub fn run(&mut self, machine: &mut Machine, feed: Feed<'_>) -> Result<()> {
+        self.bind(&mut machine.store, feed)?;
+        let (Machine { pool, arena, store }, bindings) = (machine, &self.bindings);
+        let source = |slot: usize| bindings[slot].source(feed);
+        match &mut self.engine {
+            Engine::Native(executable) => executable.run(pool, arena, &mut store.buffers, source).map_err(|error| run_error(&self.plan, error))?,
+            Engine::Interpreted(graph) => {
+                let data = |(slot, declared): (usize, &graphc_ir::graph::Slot)| {
+                    let bytes = match source(slot) {
+                        Source::Input(bytes) => bytes,
+                        Source::Variable(index) => store.buffers[index].bytes(),
+                    };
+                    graphc_ir::Data::from_bytes(declared.ty.clone(), bytes.into())
+                };
+                let slots: Vec<_> = graph.slots.iter().enumerate().map(data).collect();
+                let outcome = interpret::run(graph, &slots).map_err(|failure| failed_check(&self.plan, &graph.checks[failure.check], graph, &failure.element))?;
+                for (output, data) in self.outputs.iter().zip(outcome.outputs) {
+                    arena.bytes_mut()[output.in_arena.clone()].copy_from_slice(data.bytes());
+                }
+                for (slot, data) in outcome.updates {
+                    if let Source::Variable(index) = source(slot.index()) {
+                        store.buffers[index].bytes_mut().copy_from_slice(data.bytes());
+                    }
+                }
+            }
+        }
+        self.has_results = true;
+        Ok(())
+    }
+
+    pub fn time(&mut self, machine: &mut Machine, feed: Feed<'_>) -> Result<Timings> {
+        self.bind(&mut machine.store, feed)?;
+        let (Machine { pool, arena, store }, Engine::Native(executable)) = (machine, &mut self.engine) else {
+            return Err(Error::usage("the interpreter has no kernels to time"));
+        };
+        let timings = executable.profile(pool, arena, &mut store.buffers, |slot| self.bindings[slot].source(feed));
+        self.has_results = timings.is_ok();
+        timings.map_err(|error| run_error(&self.plan, error))
+    }
+
+    /// Finds a value for every slot.
+    fn bind(&mut self, store: &mut Store, feed: Feed<'_>) -> Result<()> {
+        self.has_results = false;
+        let slots = &self.plan.graph().slots;
+        let mut used = 0;
+        for ((binding, slot), lower::SlotInfo { init, .. }) in self.bindings.iter_mut().zip(slots).zip(self.plan.slots()) {
+            match (binding, feed) {
+                (Binding::Variable(index), _) => store.fill(*index)?,
+                (Binding::Input { .. }, Feed::Positional(_)) => {}
+                (Binding::Input { given, initial }, Feed::Named(all)) => {
+                    *given = all.iter().position(|(name, _)| **name == *slot.name);
+                    match given.map(|place| all[place].1) {
+                        Some(view) if view.has_type(&slot.ty) => used += 1,
+                        Some(view) => return Err(Error::data(format!("`{}` is {}, but was given {}", slot.name, slot.ty, view.ty()))),
+                        None if initial.is_some() => {}
+                        None => *initial = Some(store::initial(&slot.name, &slot.ty, init.as_ref(), store.seed)?),
+                    }
+                }
+            }
+        }
+        let Feed::Named(all) = feed else { return Ok(()) };
+        let inputs = || slots.iter().filter(|slot| slot.kind == SlotKind::Input).map(|slot| &*slot.name);
+        match all.iter().find(|(name, _)| used < all.len() && inputs().all(|input| input != *name)) {
+            Some((name, _)) => Err(Error::usage(format!("the step has no input called `{name}`{}", did_you_mean(name, inputs())))),
+            None if used < all.len() => Err(Error::usage("an input is given twice")),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Binding {
+    fn source<'a>(&'a self, feed: Feed<'a>) -> Source<'a> {
+        match (self, feed) {
+            (&Self::Variable(index), _) => Source::Variable(index),
+            (&Self::Input { given: Some(place), .. }, Feed::Positional(views)) => Source::Input(views[place].bytes),
+            (&Self::Input { given: Some(place), .. }, Feed::Named(all)) => Source::Input(all[place].1.bytes),
+            (Self::Input { initial, .. }, _) => Source::Input(initial.as_ref().map_or(&[], Buffer::bytes)),
+        }
+    }
+}
+
+fn run_error(plan: &Plan, error: RunError) -> Error {
+    match error {
+        RunError::Failed(Failure::Check { check, value, .. }) => failed_check(plan, &plan.graph().checks[check], plan.graph(), &value),
+        other => Error::internal(other),
+    }
+}
+
+fn failed_check(plan: &Plan, check: &Check, graph: &Graph, value: &dyn std::fmt::Display) -> Error {
+    let origin = &graph.origins[check.origin.index()];
+    let (operation, span) = (origin.operation, &origin.span);
+    let what = match (check.rule, origin.phase) {
+        (Rule::InRange { low, high, .. }, _) => format!("`{operation}` at {span} was given the index {value}, outside {low}..{high}"),
+        (Rule::Finite, Phase::Backward(pass)) => format!("the gradient of `{operation}` at {span} is {value} in the pass at {}", graph.passes[pass]),
+        (Rule::Finite, _) => format!("`{operation}` at {span} gives {value}"),
+    };
+    let line = plan.program().texts.line(span).map_or(String::new(), |line| format!("\n  {} | {line:.200}", span.line));
+    Error::new(ErrorKind::Run, format!("{what}; no variable has changed{line}"))
+}
+
+pub(crate) fn emit_error(error: emit::Error) -> Error {
+    match error {
+        emit::Error::Unsupported(_) => Error::usage(error),
+        emit::Error::Constants(cause) => Error::memory(cause),
+        _ => Error::internal(error),
+    }
+}
+
+fn mention_slow_build() {
+    static MENTIONED: Once = Once::new();
+    if !graphc_runtime::IS_OPTIMISED {
+        MENTIONED.call_once(|| {
+            crate::error::notify(
+                "note: graphc was built unoptimised, so it compiles steps and calls kernels slowly.\n\
+                 Use `--release`, or add this to Cargo.toml:\n\n    [profile.dev.package.\"*\"]\n    opt-level = 2",
+            );
+        });
+    }
+}

@@ -1,0 +1,150 @@
+//! A model's steps from their definitions to graphs, checked and lowered together.
+
+use std::panic::Location;
+
+use graphc_compiler::check;
+use graphc_compiler::lower::{self, Sharing, Usage};
+use graphc_ir::TensorType;
+use graphc_ir::program::Action;
+
+use super::Warnings;
+use super::builder::Settings;
+use crate::diagnostic::Texts;
+use crate::plan::Source;
+use crate::trace::{self, Body};
+use crate::{Diagnostic, Error, Program, Result, Severity};
+
+pub(super) enum Definition<'a> {
+    /// `arity` is `None` for a function of any number of tensors.
+    Traced { body: Box<Body<'a>>, arity: Option<usize>, defined_at: &'static Location<'static> },
+    Loaded(Program),
+}
+
+/// A step for one set of shapes.
+pub(super) struct Traced {
+    pub program: Program,
+    pub arguments: Vec<TensorType>,
+    /// How many of its outputs, the last ones, are its results.
+    results: usize,
+    usage: Option<Usage>,
+}
+
+pub(super) struct Steps<'a> {
+    definitions: Vec<Definition<'a>>,
+    /// The latest trace of each step. Other steps are checked against it.
+    pub known: Vec<Option<Traced>>,
+    pub runs: Vec<u64>,
+    pub sharing: Sharing,
+    pub warnings: Vec<Diagnostic>,
+    policy: Warnings,
+    texts: Texts,
+}
+
+impl<'a> Steps<'a> {
+    /// Traces and checks the steps that need no shapes.
+    pub fn new(definitions: Vec<Definition<'a>>, policy: Warnings) -> Result<Self> {
+        let (runs, texts) = (vec![0; definitions.len()], Texts::default());
+        let mut steps = Self { definitions, known: Vec::new(), runs, sharing: Sharing::default(), warnings: Vec::new(), policy, texts };
+        for (index, definition) in steps.definitions.iter().enumerate() {
+            if let Definition::Loaded(Program { source: Some((file, text)), .. }) = definition {
+                steps.texts.with(|sources| sources.add(file, text));
+            }
+            let is_fixed = matches!(definition, Definition::Loaded(_) | Definition::Traced { arity: Some(0), .. });
+            steps.known.push(is_fixed.then(|| steps.trace(index, &[])).transpose()?);
+        }
+        steps.check()?;
+        Ok(steps)
+    }
+
+    pub fn programs(&self) -> impl Iterator<Item = &graphc_ir::Program> {
+        self.known.iter().flatten().map(|traced| &*traced.program.inner)
+    }
+
+    pub fn takes(&self, index: usize, count: usize) -> bool {
+        match self.definitions[index] {
+            Definition::Traced { arity, .. } => arity.is_none_or(|arity| arity == count),
+            Definition::Loaded(_) => count == 0,
+        }
+    }
+
+    pub fn trace(&self, index: usize, arguments: &[TensorType]) -> Result<Traced> {
+        let (program, results) = match &self.definitions[index] {
+            Definition::Loaded(program) => {
+                let outputs = program.inner.statements.iter().filter(|s| matches!(s.action, Action::Output { .. }));
+                (program.clone(), outputs.count())
+            }
+            Definition::Traced { body, defined_at, .. } => {
+                let (inner, results) = trace::record(body, defined_at, arguments).map_err(|mistakes| self.texts.error(mistakes))?;
+                (Program { inner: inner.into(), texts: self.texts.clone(), source: None }, results)
+            }
+        };
+        Ok(Traced { program, arguments: arguments.into(), results, usage: None })
+    }
+
+    /// Afterwards, a step that was lowered under another [`Self::sharing`] is out of date.
+    pub fn lower(&mut self, index: usize, arguments: &[TensorType], settings: &Settings) -> Result<Source> {
+        if self.known[index].as_ref().is_none_or(|known| known.arguments != arguments) {
+            let traced = self.trace(index, arguments)?;
+            let earlier = self.known[index].replace(traced);
+            self.check().inspect_err(|_| self.known[index] = earlier)?;
+        }
+        let mut options = lower::Options { sharing: self.sharing.clone(), finite: settings.stop_at_nan, ..lower::Options::default() };
+        let lower = |traced: &Traced, options: &lower::Options| lower::lower(&traced.program.inner, options).map_err(|limit| self.texts.error([*limit]));
+        let own = self.known[index].as_mut().expect("it was just traced");
+        let (program, results, mut lowered) = (own.program.clone(), own.results, lower(own, &options)?);
+        own.usage = Some(lowered.usage.clone());
+        for other in self.known.iter_mut().flatten().filter(|other| other.usage.is_none()) {
+            other.usage = Some(lower(other, &options)?.usage);
+        }
+
+        let usages = || self.known.iter().flatten().filter_map(|traced| traced.usage.as_ref());
+        let mut sharing = Sharing::of(usages(), self.known.iter().all(Option::is_some));
+        // Counts that once differed stay different.
+        sharing.uneven.extend(self.sharing.uneven.iter().cloned());
+        if sharing != self.sharing.union(&Sharing::of([&lowered.usage], true)) {
+            options.sharing = sharing.clone();
+            lowered = lower(self.known[index].as_ref().expect("it was just traced"), &options)?;
+        }
+        options.sharing = sharing.clone();
+        let earlier = std::mem::replace(&mut self.sharing, sharing);
+        self.refuse_lost_gradients(&earlier, &lowered.usage, index)?;
+        Ok(Source { program, results, options, lowered })
+    }
+
+    /// A step drops a gradient that it has applied, unless a reader of it is already known.
+    fn refuse_lost_gradients(&self, earlier: &Sharing, reader: &Usage, index: usize) -> Result<()> {
+        let others = self.known.iter().zip(&self.runs).enumerate().filter(|&(other, (_, &runs))| other != index && runs > 0);
+        let mut usages = others.filter_map(|(_, (traced, _))| traced.as_ref()?.usage.as_ref());
+        match usages.find_map(|ran| earlier.lost(ran, reader).next()).filter(|_| self.runs[index] == 0) {
+            Some(param) => Err(Error::usage(format!(
+                "this step reads the gradient of `{param}` that another step has applied and dropped; call `Model::compile` on both before running either"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    fn check(&mut self) -> Result<()> {
+        let programs: Vec<_> = self.programs().collect();
+        let found = match programs.len() == self.known.len() {
+            true => check::check(&programs, false),
+            false => check::check_partial(&programs),
+        };
+        let mut found = self.texts.attach(found);
+        if self.policy == Warnings::Deny {
+            found = found.into_iter().map(Diagnostic::denied).collect();
+        }
+        if found.iter().any(|diagnostic| diagnostic.severity() == Severity::Error) {
+            return Err(Error::program(found));
+        }
+        for warning in found {
+            let is_same = |known: &Diagnostic| (known.code(), known.location(), known.message()) == (warning.code(), warning.location(), warning.message());
+            if !self.warnings.iter().any(is_same) {
+                if self.policy == Warnings::Show {
+                    crate::error::notify(&warning.colored());
+                }
+                self.warnings.push(warning);
+            }
+        }
+        Ok(())
+    }
+}

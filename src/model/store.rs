@@ -1,0 +1,110 @@
+//! The memory of a model's variables, by name.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use graphc_compiler::lower::Lowered;
+use graphc_ir::graph::SlotKind;
+use graphc_ir::program::{DeclKind, Declaration, Init};
+use graphc_ir::{Program, TensorType};
+use graphc_runtime::Buffer;
+
+use crate::error::did_you_mean;
+use crate::{Error, Result, View};
+
+pub(super) struct Entry {
+    pub name: Arc<str>,
+    pub ty: TensorType,
+    pub init: Option<Init>,
+    /// Whether its buffer holds a value. A variable gets its memory when it is first needed.
+    pub is_filled: bool,
+}
+
+pub(super) struct Store {
+    pub seed: u64,
+    pub entries: Vec<Entry>,
+    /// One for each entry.
+    pub buffers: Vec<Buffer>,
+    by_name: HashMap<Arc<str>, usize>,
+}
+
+impl Store {
+    pub fn new(seed: u64) -> Self {
+        Self { seed, entries: Vec::new(), buffers: Vec::new(), by_name: HashMap::new() }
+    }
+
+    /// The variable's number. The first declaration of a name gives its initial value.
+    pub fn declare(&mut self, name: &Arc<str>, ty: &TensorType, init: Option<&Init>) -> Result<usize> {
+        let index = *self.by_name.entry(name.clone()).or_insert(self.entries.len());
+        if index == self.entries.len() {
+            self.entries.push(Entry { name: name.clone(), ty: ty.clone(), init: None, is_filled: false });
+            self.buffers.push(Buffer::default());
+        }
+        let entry = &mut self.entries[index];
+        if entry.ty != *ty {
+            return Err(Error::data(format!("two variables are called `{name}`: one is {} and one {ty}", entry.ty)));
+        }
+        entry.init = entry.init.take().or_else(|| init.cloned());
+        Ok(index)
+    }
+
+    pub fn declare_one(&mut self, declared: &Declaration) -> Result<usize> {
+        declared.validate().map_err(|mistake| Error::usage(format!("`{}` {}", declared.name, mistake.message)))?;
+        self.declare(&declared.name, &declared.ty, declared.init.as_ref())
+    }
+
+    pub fn declare_program(&mut self, program: &Program) -> Result<()> {
+        let mut variables = program.declarations.iter().filter(|declared| declared.kind != DeclKind::Input);
+        variables.try_for_each(|declared| self.declare_one(declared).map(drop))
+    }
+
+    pub fn declare_slots(&mut self, lowered: &Lowered) -> Result<()> {
+        let mut variables = lowered.graph.slots.iter().zip(&lowered.slots).filter(|(slot, _)| slot.kind == SlotKind::Variable);
+        variables.try_for_each(|(slot, info)| self.declare(&slot.name, &slot.ty, info.init.as_ref()).map(drop))
+    }
+
+    pub fn find(&self, name: &str) -> Result<usize> {
+        self.by_name.get(name).copied().ok_or_else(|| {
+            let hint = did_you_mean(name, self.entries.iter().map(|entry| &*entry.name));
+            Error::usage(format!("no step that has been traced has a variable called `{name}`{hint}"))
+        })
+    }
+
+    /// Gives a variable its initial value, unless it has a value.
+    pub fn fill(&mut self, index: usize) -> Result<()> {
+        let Entry { name, ty, init, is_filled } = &mut self.entries[index];
+        if !*is_filled {
+            self.buffers[index] = initial(name, ty, init.as_ref(), self.seed)?;
+            *is_filled = true;
+        }
+        Ok(())
+    }
+
+    /// Only for a variable that is filled.
+    pub fn view(&self, index: usize) -> View<'_> {
+        View::of_type(&self.entries[index].ty, self.buffers[index].bytes())
+    }
+
+    pub fn write(&mut self, index: usize, value: View<'_>) -> Result<()> {
+        let Entry { name, ty, is_filled, .. } = &self.entries[index];
+        if !value.has_type(ty) {
+            return Err(Error::data(format!("`{name}` is {ty}, but was given {}", value.ty())));
+        }
+        match is_filled {
+            true => self.buffers[index].bytes_mut().copy_from_slice(value.bytes),
+            false => self.replace(index, Buffer::from_bytes(value.bytes).map_err(Error::memory)?),
+        }
+        Ok(())
+    }
+
+    pub fn replace(&mut self, index: usize, buffer: Buffer) {
+        (self.buffers[index], self.entries[index].is_filled) = (buffer, true);
+    }
+}
+
+pub(super) fn initial(name: &str, ty: &TensorType, init: Option<&Init>, seed: u64) -> Result<Buffer> {
+    let init = init.ok_or_else(|| Error::data(format!("`{name}` has no initialiser, and was given no value")))?;
+    let mut buffer = Buffer::zeroed(ty.bytes()).map_err(Error::memory)?;
+    init.draw_into(ty, seed, name, buffer.bytes_mut());
+    Ok(buffer)
+}
