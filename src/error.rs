@@ -123,7 +123,7 @@ pub(crate) fn notify(text: &str) {
 }
 
 impl Error {
-pub(crate) fn memory(cause: graphc_runtime::OutOfMemory) -> Self {
+    pub(crate) fn memory(cause: graphc_runtime::OutOfMemory) -> Self {
         Self::new(ErrorKind::Memory, format!("out of memory: {cause}"))
     }
 }

@@ -112,15 +112,15 @@ impl Scalar {
     }
 
     /// Puts it in as many bytes as its type has.
-pub fn write(self, place: &mut [u8]) {
-match self {
-Self::F32(value) => place.copy_from_slice(&value.to_ne_bytes()),
-Self::F64(_) | Self::I64(_) => place.copy_from_slice(&self.bits().to_ne_bytes()),
-Self::Bool(value) => place[0] = value.into(),
-}
-}
+    pub fn write(self, place: &mut [u8]) {
+        match self {
+            Self::F32(value) => place.copy_from_slice(&value.to_ne_bytes()),
+            Self::F64(_) | Self::I64(_) => place.copy_from_slice(&self.bits().to_ne_bytes()),
+            Self::Bool(value) => place[0] = value.into(),
+        }
+    }
 
-pub fn bits(self) -> u64 {
+    pub fn bits(self) -> u64 {
         match self {
             Self::F32(value) => value.to_bits().into(),
             Self::F64(value) => value.to_bits(),

@@ -61,7 +61,7 @@ argument! {
     [] i64, |number, _| View::new(std::slice::from_ref(number), &[]);
     [] bool, |number, _| View::new(std::slice::from_ref(number), &[]);
     [] View<'_>, |view, _| *view;
-    [] &Data, |data, _| data.view();
+    [] &Data, |data, _| Data::view(data);
     [T: Element] &[T], |slice, staging| vector(slice, staging);
     [T: Element] &Vec<T>, |slice, staging| vector(slice, staging);
     [T: Element, const N: usize] &[T; N], |slice, staging| vector(*slice, staging);

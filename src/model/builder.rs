@@ -196,7 +196,9 @@ impl<'a> Builder<'a> {
         if !Isa::available().any(|available| available.internal() == isa) {
             let available: Vec<_> = Isa::available().map(|isa| isa.to_string()).collect();
             let available = available.join(", ");
-            return Err(Error::usage(format!("this processor has only these instruction sets: {available}")));
+            return Err(Error::usage(format!(
+                "this processor has only these instruction sets: {available}"
+            )));
         }
         let steps = Steps::new(self.definitions, self.settings.warnings)?;
         Model::new(self.id, self.seed, self.settings, steps)

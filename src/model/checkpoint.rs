@@ -37,16 +37,33 @@ impl Model<'_> {
     /// gradients, the seed and how often each step has run. An earlier file stays whole until the new
     /// one is.
     pub fn save(&mut self, path: impl AsRef<Path>) -> Result<()> {
-        let traced: Vec<_> = self.steps.known.iter().map(|known| known.as_ref().map(|known| known.arguments.clone())).collect();
-        for (index, arguments) in traced.iter().enumerate().filter(|&(index, _)| self.steps.runs[index] == 0).collect::<Vec<_>>() {
+        let traced: Vec<_> = self
+            .steps
+            .known
+            .iter()
+            .map(|known| known.as_ref().map(|known| known.arguments.clone()))
+            .collect();
+        for (index, arguments) in traced
+            .iter()
+            .enumerate()
+            .filter(|&(index, _)| self.steps.runs[index] == 0)
+            .collect::<Vec<_>>()
+        {
             arguments.as_ref().map(|arguments| self.lower(index, arguments)).transpose()?;
         }
-        (0..self.machine.store.entries.len()).try_for_each(|index| self.machine.store.fill(index))?;
-        let spelled = |types: Vec<TensorType>| types.iter().map(|ty| (ty.dtype.to_string(), ty.shape.to_vec())).collect();
-        let steps = traced.into_iter().zip(&self.steps.runs).map(|(types, &runs)| StepProgress { runs, arguments: types.map(spelled) });
+        (0..self.machine.store.entries.len())
+            .try_for_each(|index| self.machine.store.fill(index))?;
+        let spelled = |types: Vec<TensorType>| {
+            types.iter().map(|ty| (ty.dtype.to_string(), ty.shape.to_vec())).collect()
+        };
+        let steps = traced
+            .into_iter()
+            .zip(&self.steps.runs)
+            .map(|(types, &runs)| StepProgress { runs, arguments: types.map(spelled) });
         let progress = Progress { seed: self.machine.store.seed, steps: steps.collect() };
         let progress = serde_json::to_string(&progress).map_err(Error::internal)?;
-        let notes = Notes::from([(VERSION_KEY.into(), VERSION.into()), (PROGRESS_KEY.into(), progress)]);
+        let notes =
+            Notes::from([(VERSION_KEY.into(), VERSION.into()), (PROGRESS_KEY.into(), progress)]);
         safetensors::write_with_notes(path.as_ref(), self.variables().collect(), &notes)
     }
 
@@ -61,11 +78,24 @@ impl Model<'_> {
         let mut wanted = BTreeMap::new();
         for (index, step) in progress.steps.iter().enumerate().take(self.steps.runs.len()) {
             let Some(spelled) = &step.arguments else { continue };
-            let types = spelled.iter().map(|(dtype, shape)| parse_type(dtype, shape)).collect::<Option<Vec<_>>>();
+            let types = spelled
+                .iter()
+                .map(|(dtype, shape)| parse_type(dtype, shape))
+                .collect::<Option<Vec<_>>>();
             let types = types.filter(|types| self.steps.takes(index, types.len()));
-            let types = types.ok_or_else(|| Error::data(format!("step {index} of {} takes other arguments than this model's", path.display())))?;
+            let types = types.ok_or_else(|| {
+                Error::data(format!(
+                    "step {index} of {} takes other arguments than this model's",
+                    path.display()
+                ))
+            })?;
             let slots = self.lower(index, &types)?.lowered.graph.slots;
-            wanted.extend(slots.into_iter().filter(|slot| slot.kind == graphc_ir::graph::SlotKind::Variable).map(|slot| (slot.name.to_string(), slot.ty)));
+            wanted.extend(
+                slots
+                    .into_iter()
+                    .filter(|slot| slot.kind == graphc_ir::graph::SlotKind::Variable)
+                    .map(|slot| (slot.name.to_string(), slot.ty)),
+            );
         }
         // Which gradients are carried depends on the steps traced so far, and so does whether every
         // variable has shown itself.
@@ -73,17 +103,29 @@ impl Model<'_> {
         let is_complete = progress.steps.iter().all(|step| step.arguments.is_some());
         wanted.retain(|name, _| !is_gradient(name) || tensors.contains_key(name));
         for (name, data) in &tensors {
-            let declared = self.machine.store.find(name).ok().map(|index| self.machine.store.entries[index].ty.clone());
+            let declared = self
+                .machine
+                .store
+                .find(name)
+                .ok()
+                .map(|index| self.machine.store.entries[index].ty.clone());
             let is_awaited = is_gradient(name) || (!is_complete && name.ends_with("/lr"));
-            wanted.extend(declared.or(is_awaited.then(|| data.view().ty().0)).map(|ty| (name.clone(), ty)));
+            wanted.extend(
+                declared.or(is_awaited.then(|| data.view().ty().0)).map(|ty| (name.clone(), ty)),
+            );
         }
         self.replace_all(path, tensors, &wanted)?;
 
         let store = &mut self.machine.store;
-        store.entries.iter_mut().for_each(|entry| entry.is_filled = wanted.contains_key(&*entry.name));
+        store
+            .entries
+            .iter_mut()
+            .for_each(|entry| entry.is_filled = wanted.contains_key(&*entry.name));
         store.seed = progress.seed;
         self.cache.retain(|_| false);
-        self.steps.runs.iter_mut().enumerate().for_each(|(index, runs)| *runs = progress.steps.get(index).map_or(0, |step| step.runs));
+        self.steps.runs.iter_mut().enumerate().for_each(|(index, runs)| {
+            *runs = progress.steps.get(index).map_or(0, |step| step.runs)
+        });
         Ok(())
     }
 
@@ -92,7 +134,10 @@ impl Model<'_> {
         let indices = self.declare_module(module)?;
         let store = &mut self.machine.store;
         indices.iter().try_for_each(|&index| store.fill(index))?;
-        crate::data::write_safetensors(path, indices.iter().map(|&index| (&*store.entries[index].name, store.view(index))))
+        crate::data::write_safetensors(
+            path,
+            indices.iter().map(|&index| (&*store.entries[index].name, store.view(index))),
+        )
     }
 
     /// Reads a module's parameters and states by name, from PyTorch's weights or from a checkpoint.
@@ -103,12 +148,22 @@ impl Model<'_> {
     pub fn load_weights(&mut self, path: impl AsRef<Path>, module: &dyn Module) -> Result<()> {
         let path = path.as_ref();
         let (mut tensors, notes) = safetensors::read_with_notes(path)?;
-        let entries = self.declare_module(module)?.into_iter().map(|index| &self.machine.store.entries[index]);
-        let wanted: BTreeMap<_, _> = entries.map(|entry| (entry.name.to_string(), entry.ty.clone())).collect();
-        tensors.retain(|name, _| wanted.contains_key(name) || !(notes.contains_key(VERSION_KEY) || name.ends_with("num_batches_tracked")));
+        let entries = self
+            .declare_module(module)?
+            .into_iter()
+            .map(|index| &self.machine.store.entries[index]);
+        let wanted: BTreeMap<_, _> =
+            entries.map(|entry| (entry.name.to_string(), entry.ty.clone())).collect();
+        tensors.retain(|name, _| {
+            wanted.contains_key(name)
+                || !(notes.contains_key(VERSION_KEY) || name.ends_with("num_batches_tracked"))
+        });
         for (name, data) in &mut tensors {
             let found = data.view().dtype().to_ir();
-            if let Some(ty) = wanted.get(name).filter(|ty| ty.dtype != found && ty.dtype.is_float() && found.is_float()) {
+            if let Some(ty) = wanted
+                .get(name)
+                .filter(|ty| ty.dtype != found && ty.dtype.is_float() && found.is_float())
+            {
                 *data = Data::converted(data.view(), crate::DType::from_ir(ty.dtype));
             }
         }
@@ -116,22 +171,40 @@ impl Model<'_> {
     }
 
     fn declare_module(&mut self, module: &dyn Module) -> Result<Vec<usize>> {
-        let variables = module.params().into_iter().map(|param| param.0).chain(module.states().into_iter().map(|state| state.0));
+        let variables = module
+            .params()
+            .into_iter()
+            .map(|param| param.0)
+            .chain(module.states().into_iter().map(|state| state.0));
         variables.map(|variable| self.machine.store.declare_one(&variable.declaration())).collect()
     }
 
     /// Changes every one of the `wanted` variables, or none.
-    fn replace_all(&mut self, path: &Path, tensors: BTreeMap<String, Data>, wanted: &BTreeMap<String, TensorType>) -> Result<()> {
-        let wrong = wanted.iter().filter_map(|(name, ty)| match tensors.get(name).map(Data::view) {
-            None => Some(format!("`{name}` is missing")),
-            Some(found) => (!found.has_type(ty)).then(|| format!("`{name}` is {}, and the model's is {ty}", found.ty())),
-        });
-        let extra = tensors.keys().filter(|name| !wanted.contains_key(*name)).map(|name| format!("`{name}` is not in the model"));
+    fn replace_all(
+        &mut self,
+        path: &Path,
+        tensors: BTreeMap<String, Data>,
+        wanted: &BTreeMap<String, TensorType>,
+    ) -> Result<()> {
+        let wrong =
+            wanted.iter().filter_map(|(name, ty)| match tensors.get(name).map(Data::view) {
+                None => Some(format!("`{name}` is missing")),
+                Some(found) => (!found.has_type(ty))
+                    .then(|| format!("`{name}` is {}, and the model's is {ty}", found.ty())),
+            });
+        let extra = tensors
+            .keys()
+            .filter(|name| !wanted.contains_key(*name))
+            .map(|name| format!("`{name}` is not in the model"));
         let mut faults: Vec<String> = wrong.chain(extra).collect();
         if !faults.is_empty() {
             let unlisted = faults.split_off(faults.len().min(LISTED)).len();
             faults.extend((unlisted > 0).then(|| format!("and {unlisted} more")));
-            return Err(Error::data(format!("{} does not fit the model, so nothing was loaded:\n  {}", path.display(), faults.join("\n  "))));
+            return Err(Error::data(format!(
+                "{} does not fit the model, so nothing was loaded:\n  {}",
+                path.display(),
+                faults.join("\n  ")
+            )));
         }
         let (store, mut loaded) = (&mut self.machine.store, Vec::new());
         for (name, data) in tensors {
@@ -149,12 +222,20 @@ fn progress(path: &Path, notes: &Notes) -> Result<Progress> {
             let text = notes.get(PROGRESS_KEY).map_or("", String::as_str);
             serde_json::from_str(text).map_err(|why| Error::malformed(path, "checkpoint", why))
         }
-        Some(other) => Err(Error::data(format!("{} is a checkpoint of version {other:.20}, and this graphc reads version {VERSION}", path.display()))),
-        None => Err(Error::data(format!("{} holds tensors, but is not a checkpoint: load it as weights or data", path.display()))),
+        Some(other) => Err(Error::data(format!(
+            "{} is a checkpoint of version {other:.20}, and this graphc reads version {VERSION}",
+            path.display()
+        ))),
+        None => Err(Error::data(format!(
+            "{} holds tensors, but is not a checkpoint: load it as weights or data",
+            path.display()
+        ))),
     }
 }
 
 fn parse_type(dtype: &str, shape: &[usize]) -> Option<TensorType> {
-    let dtype = [DType::F32, DType::F64, DType::I64, DType::Bool].into_iter().find(|known| known.to_string() == dtype)?;
+    let dtype = [DType::F32, DType::F64, DType::I64, DType::Bool]
+        .into_iter()
+        .find(|known| known.to_string() == dtype)?;
     Some(TensorType::new(dtype, shape))
 }

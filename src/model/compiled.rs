@@ -42,11 +42,20 @@ enum Engine {
 enum Binding {
     Variable(usize),
     /// `given` is its place among a run's arguments. Where it has none, `initial` is read.
-    Input { given: Option<usize>, initial: Option<Buffer> },
+    Input {
+        given: Option<usize>,
+        initial: Option<Buffer>,
+    },
 }
 
 impl Compiled {
-    pub fn new(step: usize, arguments: Vec<TensorType>, plan: Plan, settings: &Settings, machine: &mut Machine) -> Result<Self> {
+    pub fn new(
+        step: usize,
+        arguments: Vec<TensorType>,
+        plan: Plan,
+        settings: &Settings,
+        machine: &mut Machine,
+    ) -> Result<Self> {
         mention_slow_build();
         let graph = plan.graph();
         let (engine, places, arena_bytes) = if settings.interpret {
@@ -67,7 +76,8 @@ impl Compiled {
         if machine.arena.len() < arena_bytes {
             // The old one goes first, unless it is needed again because the new one is refused.
             let earlier = std::mem::take(&mut machine.arena).len();
-            let grown = Buffer::zeroed(arena_bytes).inspect_err(|_| machine.arena = Buffer::zeroed(earlier).unwrap_or_default());
+            let grown = Buffer::zeroed(arena_bytes)
+                .inspect_err(|_| machine.arena = Buffer::zeroed(earlier).unwrap_or_default());
             machine.arena = grown.map_err(Error::memory)?;
         }
         let mut bindings = Vec::new();
@@ -77,11 +87,17 @@ impl Compiled {
                 SlotKind::Variable => Binding::Variable(machine.store.find(&slot.name)?),
             });
             // One without an initialiser may still be set before the first run.
-            if let Binding::Variable(index) = bindings[position] && machine.store.entries[index].init.is_some() {
+            if let Binding::Variable(index) = bindings[position]
+                && machine.store.entries[index].init.is_some()
+            {
                 machine.store.fill(index)?;
             }
         }
-        let output = |((name, value), in_arena): (&(_, graphc_ir::Value), _)| Output { name: Clone::clone(name), ty: graph[*value].ty.clone(), in_arena };
+        let output = |((name, value), in_arena): (&(_, graphc_ir::Value), _)| Output {
+            name: Clone::clone(name),
+            ty: graph[*value].ty.clone(),
+            in_arena,
+        };
         let outputs = graph.outputs.iter().zip(places).map(output).collect();
         Ok(Self { step, arguments, has_results: false, engine, bindings, outputs, plan })
     }
@@ -91,7 +107,10 @@ impl Compiled {
     }
 
     pub fn results<'a>(&'a self, arena: &'a Buffer) -> Outputs<'a> {
-        Outputs { outputs: &self.outputs[self.outputs.len() - self.plan.results()..], arena: arena.bytes() }
+        Outputs {
+            outputs: &self.outputs[self.outputs.len() - self.plan.results()..],
+            arena: arena.bytes(),
+        }
     }
 
     pub fn run(&mut self, machine: &mut Machine, feed: Feed<'_>) -> Result<()> {
@@ -99,7 +118,9 @@ impl Compiled {
         let (Machine { pool, arena, store }, bindings) = (machine, &self.bindings);
         let source = |slot: usize| bindings[slot].source(feed);
         match &mut self.engine {
-            Engine::Native(executable) => executable.run(pool, arena, &mut store.buffers, source).map_err(|error| run_error(&self.plan, error))?,
+            Engine::Native(executable) => executable
+                .run(pool, arena, &mut store.buffers, source)
+                .map_err(|error| run_error(&self.plan, error))?,
             Engine::Interpreted(graph) => {
                 let data = |(slot, declared): (usize, &graphc_ir::graph::Slot)| {
                     let bytes = match source(slot) {
@@ -109,7 +130,9 @@ impl Compiled {
                     graphc_ir::Data::from_bytes(declared.ty.clone(), bytes.into())
                 };
                 let slots: Vec<_> = graph.slots.iter().enumerate().map(data).collect();
-                let outcome = interpret::run(graph, &slots).map_err(|failure| failed_check(&self.plan, &graph.checks[failure.check], graph, &failure.element))?;
+                let outcome = interpret::run(graph, &slots).map_err(|failure| {
+                    failed_check(&self.plan, &graph.checks[failure.check], graph, &failure.element)
+                })?;
                 for (output, data) in self.outputs.iter().zip(outcome.outputs) {
                     arena.bytes_mut()[output.in_arena.clone()].copy_from_slice(data.bytes());
                 }
@@ -126,10 +149,13 @@ impl Compiled {
 
     pub fn time(&mut self, machine: &mut Machine, feed: Feed<'_>) -> Result<Timings> {
         self.bind(&mut machine.store, feed)?;
-        let (Machine { pool, arena, store }, Engine::Native(executable)) = (machine, &mut self.engine) else {
+        let (Machine { pool, arena, store }, Engine::Native(executable)) =
+            (machine, &mut self.engine)
+        else {
             return Err(Error::usage("the interpreter has no kernels to time"));
         };
-        let timings = executable.profile(pool, arena, &mut store.buffers, |slot| self.bindings[slot].source(feed));
+        let timings = executable
+            .profile(pool, arena, &mut store.buffers, |slot| self.bindings[slot].source(feed));
         self.has_results = timings.is_ok();
         timings.map_err(|error| run_error(&self.plan, error))
     }
@@ -139,7 +165,9 @@ impl Compiled {
         self.has_results = false;
         let slots = &self.plan.graph().slots;
         let mut used = 0;
-        for ((binding, slot), lower::SlotInfo { init, .. }) in self.bindings.iter_mut().zip(slots).zip(self.plan.slots()) {
+        for ((binding, slot), lower::SlotInfo { init, .. }) in
+            self.bindings.iter_mut().zip(slots).zip(self.plan.slots())
+        {
             match (binding, feed) {
                 (Binding::Variable(index), _) => store.fill(*index)?,
                 (Binding::Input { .. }, Feed::Positional(_)) => {}
@@ -147,17 +175,36 @@ impl Compiled {
                     *given = all.iter().position(|(name, _)| **name == *slot.name);
                     match given.map(|place| all[place].1) {
                         Some(view) if view.has_type(&slot.ty) => used += 1,
-                        Some(view) => return Err(Error::data(format!("`{}` is {}, but was given {}", slot.name, slot.ty, view.ty()))),
+                        Some(view) => {
+                            return Err(Error::data(format!(
+                                "`{}` is {}, but was given {}",
+                                slot.name,
+                                slot.ty,
+                                view.ty()
+                            )));
+                        }
                         None if initial.is_some() => {}
-                        None => *initial = Some(store::initial(&slot.name, &slot.ty, init.as_ref(), store.seed)?),
+                        None => {
+                            *initial = Some(store::initial(
+                                &slot.name,
+                                &slot.ty,
+                                init.as_ref(),
+                                store.seed,
+                            )?)
+                        }
                     }
                 }
             }
         }
         let Feed::Named(all) = feed else { return Ok(()) };
-        let inputs = || slots.iter().filter(|slot| slot.kind == SlotKind::Input).map(|slot| &*slot.name);
-        match all.iter().find(|(name, _)| used < all.len() && inputs().all(|input| input != *name)) {
-            Some((name, _)) => Err(Error::usage(format!("the step has no input called `{name}`{}", did_you_mean(name, inputs())))),
+        let inputs =
+            || slots.iter().filter(|slot| slot.kind == SlotKind::Input).map(|slot| &*slot.name);
+        match all.iter().find(|(name, _)| used < all.len() && inputs().all(|input| input != *name))
+        {
+            Some((name, _)) => Err(Error::usage(format!(
+                "the step has no input called `{name}`{}",
+                did_you_mean(name, inputs())
+            ))),
             None if used < all.len() => Err(Error::usage("an input is given twice")),
             None => Ok(()),
         }
@@ -168,16 +215,24 @@ impl Binding {
     fn source<'a>(&'a self, feed: Feed<'a>) -> Source<'a> {
         match (self, feed) {
             (&Self::Variable(index), _) => Source::Variable(index),
-            (&Self::Input { given: Some(place), .. }, Feed::Positional(views)) => Source::Input(views[place].bytes),
-            (&Self::Input { given: Some(place), .. }, Feed::Named(all)) => Source::Input(all[place].1.bytes),
-            (Self::Input { initial, .. }, _) => Source::Input(initial.as_ref().map_or(&[], Buffer::bytes)),
+            (&Self::Input { given: Some(place), .. }, Feed::Positional(views)) => {
+                Source::Input(views[place].bytes)
+            }
+            (&Self::Input { given: Some(place), .. }, Feed::Named(all)) => {
+                Source::Input(all[place].1.bytes)
+            }
+            (Self::Input { initial, .. }, _) => {
+                Source::Input(initial.as_ref().map_or(&[], Buffer::bytes))
+            }
         }
     }
 }
 
 fn run_error(plan: &Plan, error: RunError) -> Error {
     match error {
-        RunError::Failed(Failure::Check { check, value, .. }) => failed_check(plan, &plan.graph().checks[check], plan.graph(), &value),
+        RunError::Failed(Failure::Check { check, value, .. }) => {
+            failed_check(plan, &plan.graph().checks[check], plan.graph(), &value)
+        }
         other => Error::internal(other),
     }
 }
@@ -186,11 +241,20 @@ fn failed_check(plan: &Plan, check: &Check, graph: &Graph, value: &dyn std::fmt:
     let origin = &graph.origins[check.origin.index()];
     let (operation, span) = (origin.operation, &origin.span);
     let what = match (check.rule, origin.phase) {
-        (Rule::InRange { low, high, .. }, _) => format!("`{operation}` at {span} was given the index {value}, outside {low}..{high}"),
-        (Rule::Finite, Phase::Backward(pass)) => format!("the gradient of `{operation}` at {span} is {value} in the pass at {}", graph.passes[pass]),
+        (Rule::InRange { low, high, .. }, _) => {
+            format!("`{operation}` at {span} was given the index {value}, outside {low}..{high}")
+        }
+        (Rule::Finite, Phase::Backward(pass)) => format!(
+            "the gradient of `{operation}` at {span} is {value} in the pass at {}",
+            graph.passes[pass]
+        ),
         (Rule::Finite, _) => format!("`{operation}` at {span} gives {value}"),
     };
-    let line = plan.program().texts.line(span).map_or(String::new(), |line| format!("\n  {} | {line:.200}", span.line));
+    let line = plan
+        .program()
+        .texts
+        .line(span)
+        .map_or(String::new(), |line| format!("\n  {} | {line:.200}", span.line));
     Error::new(ErrorKind::Run, format!("{what}; no variable has changed{line}"))
 }
 

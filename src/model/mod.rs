@@ -62,15 +62,22 @@ impl<'a> Model<'a> {
     }
 
     fn new(id: u64, seed: u64, settings: Settings, steps: Steps<'a>) -> Result<Self> {
-        let pool = Pool::new(settings.target.threads).map_err(|cause| Error::new(ErrorKind::Io, format!("cannot start a thread: {cause}")))?;
+        let pool = Pool::new(settings.target.threads).map_err(|cause| {
+            Error::new(ErrorKind::Io, format!("cannot start a thread: {cause}"))
+        })?;
         let mut machine = Machine { pool, arena: Buffer::default(), store: Store::new(seed) };
         steps.programs().try_for_each(|program| machine.store.declare_program(program))?;
-        let (cache, staging) = (Cache::new(settings.cache_limit), vec![Data::empty(); MAX_ARGUMENTS]);
+        let (cache, staging) =
+            (Cache::new(settings.cache_limit), vec![Data::empty(); MAX_ARGUMENTS]);
         Ok(Self { id, settings, steps, cache, machine, staging })
     }
 
     /// Runs a step once, and gives its results. After an error, no variable has changed.
-    pub fn run<A, R: Results>(&mut self, step: Step<A, R>, arguments: impl Arguments<A>) -> Result<R::Views<'_>> {
+    pub fn run<A, R: Results>(
+        &mut self,
+        step: Step<A, R>,
+        arguments: impl Arguments<A>,
+    ) -> Result<R::Views<'_>> {
         self.with_compiled(step, arguments, |compiled, machine, feed| compiled.run(machine, feed))?;
         self.steps.runs[step.index] += 1;
         Ok(R::views(self.cache.latest().expect("it has just run").results(&self.machine.arena)))
@@ -98,9 +105,16 @@ impl<'a> Model<'a> {
     }
 
     /// Runs a step `runs` times with a clock round each kernel, and measures the machine's peaks.
-    pub fn profile<A, R>(&mut self, step: Step<A, R>, arguments: impl Arguments<A>, runs: usize) -> Result<Profile> {
+    pub fn profile<A, R>(
+        &mut self,
+        step: Step<A, R>,
+        arguments: impl Arguments<A>,
+        runs: usize,
+    ) -> Result<Profile> {
         let profile = self.with_compiled(step, arguments, |compiled, machine, feed| {
-            let timings = (0..runs.max(1)).map(|_| compiled.time(machine, feed)).collect::<Result<Vec<_>>>()?;
+            let timings = (0..runs.max(1))
+                .map(|_| compiled.time(machine, feed))
+                .collect::<Result<Vec<_>>>()?;
             Profile::new(&compiled.plan, &timings)
         })?;
         self.steps.runs[step.index] += runs.max(1) as u64;
@@ -115,7 +129,10 @@ impl<'a> Model<'a> {
     /// What the latest run left in a tensor that it [watches](crate::Tensor::watch).
     pub fn watched(&self, name: &str) -> Result<View<'_>> {
         let latest = self.cache.latest().filter(|latest| latest.has_results);
-        latest.ok_or_else(|| Error::usage("no run has just ended"))?.outputs(&self.machine.arena).get(name)
+        latest
+            .ok_or_else(|| Error::usage("no run has just ended"))?
+            .outputs(&self.machine.arena)
+            .get(name)
     }
 
     /// The warnings about the steps that have been traced so far.
@@ -124,10 +141,17 @@ impl<'a> Model<'a> {
     }
 
     fn index_of<A, R>(&self, step: Step<A, R>) -> Result<usize> {
-        (step.model == self.id).then_some(step.index).ok_or_else(|| Error::usage("this step belongs to another model"))
+        (step.model == self.id)
+            .then_some(step.index)
+            .ok_or_else(|| Error::usage("this step belongs to another model"))
     }
 
-    fn with_compiled<A, R, T>(&mut self, step: Step<A, R>, arguments: impl Arguments<A>, act: impl FnOnce(&mut Compiled, &mut Machine, Feed<'_>) -> Result<T>) -> Result<T> {
+    fn with_compiled<A, R, T>(
+        &mut self,
+        step: Step<A, R>,
+        arguments: impl Arguments<A>,
+        act: impl FnOnce(&mut Compiled, &mut Machine, Feed<'_>) -> Result<T>,
+    ) -> Result<T> {
         let index = self.index_of(step)?;
         let mut staging = std::mem::take(&mut self.staging);
         staging.resize_with(MAX_ARGUMENTS, Data::empty);
@@ -136,20 +160,35 @@ impl<'a> Model<'a> {
                 Feed::Positional(views) => views,
                 Feed::Named(_) => &[],
             };
-            let suits = |types: &[graphc_ir::TensorType]| types.len() == views.len() && views.iter().zip(types).all(|(view, ty)| view.has_type(ty));
-            let (compiled, machine) = self.compiled(index, suits, || views.iter().map(|view| view.ty().0).collect())?;
+            let suits = |types: &[graphc_ir::TensorType]| {
+                types.len() == views.len()
+                    && views.iter().zip(types).all(|(view, ty)| view.has_type(ty))
+            };
+            let (compiled, machine) =
+                self.compiled(index, suits, || views.iter().map(|view| view.ty().0).collect())?;
             act(compiled, machine, feed)
         });
         self.staging = staging;
         result
     }
 
-    fn compiled(&mut self, index: usize, suits: impl Fn(&[graphc_ir::TensorType]) -> bool, types: impl FnOnce() -> Vec<graphc_ir::TensorType>) -> Result<(&mut Compiled, &mut Machine)> {
+    fn compiled(
+        &mut self,
+        index: usize,
+        suits: impl Fn(&[graphc_ir::TensorType]) -> bool,
+        types: impl FnOnce() -> Vec<graphc_ir::TensorType>,
+    ) -> Result<(&mut Compiled, &mut Machine)> {
         if !self.cache.promote(|known| known.step == index && suits(&known.arguments)) {
             let arguments = types();
             let plan = self.make_plan(index, &arguments)?;
             self.cache.forget_results();
-            self.cache.insert(Compiled::new(index, arguments, plan, &self.settings, &mut self.machine)?);
+            self.cache.insert(Compiled::new(
+                index,
+                arguments,
+                plan,
+                &self.settings,
+                &mut self.machine,
+            )?);
         }
         Ok((self.cache.latest_mut().expect("it was found or inserted"), &mut self.machine))
     }
@@ -159,7 +198,11 @@ impl<'a> Model<'a> {
     }
 
     /// Traces, checks and lowers a step, and declares its variables.
-    fn lower(&mut self, index: usize, types: &[graphc_ir::TensorType]) -> Result<crate::plan::Source> {
+    fn lower(
+        &mut self,
+        index: usize,
+        types: &[graphc_ir::TensorType],
+    ) -> Result<crate::plan::Source> {
         let source = self.steps.lower(index, types, &self.settings);
         self.cache.retain(|compiled| *compiled.plan.sharing() == self.steps.sharing);
         let source = source?;
@@ -174,6 +217,9 @@ fn ir_types<A>(types: impl Types<A>) -> Vec<graphc_ir::TensorType> {
 
 impl std::fmt::Debug for Model<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Model").field("steps", &self.steps.runs.len()).field("arena", &self.machine.arena).finish_non_exhaustive()
+        f.debug_struct("Model")
+            .field("steps", &self.steps.runs.len())
+            .field("arena", &self.machine.arena)
+            .finish_non_exhaustive()
     }
 }

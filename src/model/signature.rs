@@ -54,7 +54,7 @@ pub(super) mod sealed {
 
     pub trait StepFn<A, R> {
         /// How many tensors it takes, unless it takes any number.
-const ARITY: Option<usize> = None;
+        const ARITY: Option<usize> = None;
 
         fn call(&self, arguments: &[Tensor]) -> R;
     }

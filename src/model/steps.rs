@@ -16,7 +16,11 @@ use crate::{Diagnostic, Error, Program, Result, Severity};
 
 pub(super) enum Definition<'a> {
     /// `arity` is `None` for a function of any number of tensors.
-    Traced { body: Box<Body<'a>>, arity: Option<usize>, defined_at: &'static Location<'static> },
+    Traced {
+        body: Box<Body<'a>>,
+        arity: Option<usize>,
+        defined_at: &'static Location<'static>,
+    },
     Loaded(Program),
 }
 
@@ -44,12 +48,23 @@ impl<'a> Steps<'a> {
     /// Traces and checks the steps that need no shapes.
     pub fn new(definitions: Vec<Definition<'a>>, policy: Warnings) -> Result<Self> {
         let (runs, texts) = (vec![0; definitions.len()], Texts::default());
-        let mut steps = Self { definitions, known: Vec::new(), runs, sharing: Sharing::default(), warnings: Vec::new(), policy, texts };
+        let mut steps = Self {
+            definitions,
+            known: Vec::new(),
+            runs,
+            sharing: Sharing::default(),
+            warnings: Vec::new(),
+            policy,
+            texts,
+        };
         for (index, definition) in steps.definitions.iter().enumerate() {
             if let Definition::Loaded(Program { source: Some((file, text)), .. }) = definition {
                 steps.texts.with(|sources| sources.add(file, text));
             }
-            let is_fixed = matches!(definition, Definition::Loaded(_) | Definition::Traced { arity: Some(0), .. });
+            let is_fixed = matches!(
+                definition,
+                Definition::Loaded(_) | Definition::Traced { arity: Some(0), .. }
+            );
             steps.known.push(is_fixed.then(|| steps.trace(index, &[])).transpose()?);
         }
         steps.check()?;
@@ -70,11 +85,16 @@ impl<'a> Steps<'a> {
     pub fn trace(&self, index: usize, arguments: &[TensorType]) -> Result<Traced> {
         let (program, results) = match &self.definitions[index] {
             Definition::Loaded(program) => {
-                let outputs = program.inner.statements.iter().filter(|s| matches!(s.action, Action::Output { .. }));
+                let outputs = program
+                    .inner
+                    .statements
+                    .iter()
+                    .filter(|s| matches!(s.action, Action::Output { .. }));
                 (program.clone(), outputs.count())
             }
             Definition::Traced { body, defined_at, .. } => {
-                let (inner, results) = trace::record(body, defined_at, arguments).map_err(|mistakes| self.texts.error(mistakes))?;
+                let (inner, results) = trace::record(body, defined_at, arguments)
+                    .map_err(|mistakes| self.texts.error(mistakes))?;
                 (Program { inner: inner.into(), texts: self.texts.clone(), source: None }, results)
             }
         };
@@ -82,16 +102,28 @@ impl<'a> Steps<'a> {
     }
 
     /// Afterwards, a step that was lowered under another [`Self::sharing`] is out of date.
-    pub fn lower(&mut self, index: usize, arguments: &[TensorType], settings: &Settings) -> Result<Source> {
+    pub fn lower(
+        &mut self,
+        index: usize,
+        arguments: &[TensorType],
+        settings: &Settings,
+    ) -> Result<Source> {
         if self.known[index].as_ref().is_none_or(|known| known.arguments != arguments) {
             let traced = self.trace(index, arguments)?;
             let earlier = self.known[index].replace(traced);
             self.check().inspect_err(|_| self.known[index] = earlier)?;
         }
-        let mut options = lower::Options { sharing: self.sharing.clone(), finite: settings.stop_at_nan, ..lower::Options::default() };
-        let lower = |traced: &Traced, options: &lower::Options| lower::lower(&traced.program.inner, options).map_err(|limit| self.texts.error([*limit]));
+        let mut options = lower::Options {
+            sharing: self.sharing.clone(),
+            finite: settings.stop_at_nan,
+            ..lower::Options::default()
+        };
+        let lower = |traced: &Traced, options: &lower::Options| {
+            lower::lower(&traced.program.inner, options).map_err(|limit| self.texts.error([*limit]))
+        };
         let own = self.known[index].as_mut().expect("it was just traced");
-        let (program, results, mut lowered) = (own.program.clone(), own.results, lower(own, &options)?);
+        let (program, results, mut lowered) =
+            (own.program.clone(), own.results, lower(own, &options)?);
         own.usage = Some(lowered.usage.clone());
         for other in self.known.iter_mut().flatten().filter(|other| other.usage.is_none()) {
             other.usage = Some(lower(other, &options)?.usage);
@@ -113,9 +145,17 @@ impl<'a> Steps<'a> {
 
     /// A step drops a gradient that it has applied, unless a reader of it is already known.
     fn refuse_lost_gradients(&self, earlier: &Sharing, reader: &Usage, index: usize) -> Result<()> {
-        let others = self.known.iter().zip(&self.runs).enumerate().filter(|&(other, (_, &runs))| other != index && runs > 0);
+        let others = self
+            .known
+            .iter()
+            .zip(&self.runs)
+            .enumerate()
+            .filter(|&(other, (_, &runs))| other != index && runs > 0);
         let mut usages = others.filter_map(|(_, (traced, _))| traced.as_ref()?.usage.as_ref());
-        match usages.find_map(|ran| earlier.lost(ran, reader).next()).filter(|_| self.runs[index] == 0) {
+        match usages
+            .find_map(|ran| earlier.lost(ran, reader).next())
+            .filter(|_| self.runs[index] == 0)
+        {
             Some(param) => Err(Error::usage(format!(
                 "this step reads the gradient of `{param}` that another step has applied and dropped; call `Model::compile` on both before running either"
             ))),
@@ -137,7 +177,10 @@ impl<'a> Steps<'a> {
             return Err(Error::program(found));
         }
         for warning in found {
-            let is_same = |known: &Diagnostic| (known.code(), known.location(), known.message()) == (warning.code(), warning.location(), warning.message());
+            let is_same = |known: &Diagnostic| {
+                (known.code(), known.location(), known.message())
+                    == (warning.code(), warning.location(), warning.message())
+            };
             if !self.warnings.iter().any(is_same) {
                 if self.policy == Warnings::Show {
                     crate::error::notify(&warning.colored());

@@ -34,39 +34,64 @@ impl Store {
     }
 
     /// The variable's number. The first declaration of a name gives its initial value.
-    pub fn declare(&mut self, name: &Arc<str>, ty: &TensorType, init: Option<&Init>) -> Result<usize> {
+    pub fn declare(
+        &mut self,
+        name: &Arc<str>,
+        ty: &TensorType,
+        init: Option<&Init>,
+    ) -> Result<usize> {
         let index = *self.by_name.entry(name.clone()).or_insert(self.entries.len());
         if index == self.entries.len() {
-            self.entries.push(Entry { name: name.clone(), ty: ty.clone(), init: None, is_filled: false });
+            self.entries.push(Entry {
+                name: name.clone(),
+                ty: ty.clone(),
+                init: None,
+                is_filled: false,
+            });
             self.buffers.push(Buffer::default());
         }
         let entry = &mut self.entries[index];
         if entry.ty != *ty {
-            return Err(Error::data(format!("two variables are called `{name}`: one is {} and one {ty}", entry.ty)));
+            return Err(Error::data(format!(
+                "two variables are called `{name}`: one is {} and one {ty}",
+                entry.ty
+            )));
         }
         entry.init = entry.init.take().or_else(|| init.cloned());
         Ok(index)
     }
 
     pub fn declare_one(&mut self, declared: &Declaration) -> Result<usize> {
-        declared.validate().map_err(|mistake| Error::usage(format!("`{}` {}", declared.name, mistake.message)))?;
+        declared
+            .validate()
+            .map_err(|mistake| Error::usage(format!("`{}` {}", declared.name, mistake.message)))?;
         self.declare(&declared.name, &declared.ty, declared.init.as_ref())
     }
 
     pub fn declare_program(&mut self, program: &Program) -> Result<()> {
-        let mut variables = program.declarations.iter().filter(|declared| declared.kind != DeclKind::Input);
+        let mut variables =
+            program.declarations.iter().filter(|declared| declared.kind != DeclKind::Input);
         variables.try_for_each(|declared| self.declare_one(declared).map(drop))
     }
 
     pub fn declare_slots(&mut self, lowered: &Lowered) -> Result<()> {
-        let mut variables = lowered.graph.slots.iter().zip(&lowered.slots).filter(|(slot, _)| slot.kind == SlotKind::Variable);
-        variables.try_for_each(|(slot, info)| self.declare(&slot.name, &slot.ty, info.init.as_ref()).map(drop))
+        let mut variables = lowered
+            .graph
+            .slots
+            .iter()
+            .zip(&lowered.slots)
+            .filter(|(slot, _)| slot.kind == SlotKind::Variable);
+        variables.try_for_each(|(slot, info)| {
+            self.declare(&slot.name, &slot.ty, info.init.as_ref()).map(drop)
+        })
     }
 
     pub fn find(&self, name: &str) -> Result<usize> {
         self.by_name.get(name).copied().ok_or_else(|| {
             let hint = did_you_mean(name, self.entries.iter().map(|entry| &*entry.name));
-            Error::usage(format!("no step that has been traced has a variable called `{name}`{hint}"))
+            Error::usage(format!(
+                "no step that has been traced has a variable called `{name}`{hint}"
+            ))
         })
     }
 
@@ -102,8 +127,15 @@ impl Store {
     }
 }
 
-pub(super) fn initial(name: &str, ty: &TensorType, init: Option<&Init>, seed: u64) -> Result<Buffer> {
-    let init = init.ok_or_else(|| Error::data(format!("`{name}` has no initialiser, and was given no value")))?;
+pub(super) fn initial(
+    name: &str,
+    ty: &TensorType,
+    init: Option<&Init>,
+    seed: u64,
+) -> Result<Buffer> {
+    let init = init.ok_or_else(|| {
+        Error::data(format!("`{name}` has no initialiser, and was given no value"))
+    })?;
     let mut buffer = Buffer::zeroed(ty.bytes()).map_err(Error::memory)?;
     init.draw_into(ty, seed, name, buffer.bytes_mut());
     Ok(buffer)

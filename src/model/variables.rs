@@ -59,7 +59,10 @@ impl Model<'_> {
         let (index, mut staging) = (self.variable(variable)?, Data::empty());
         let (store, value) = (&mut self.machine.store, value.view(&mut staging));
         let dtype = crate::DType::from_ir(store.entries[index].ty.dtype);
-        if value.shape.is_empty() && value.dtype != dtype && store.entries[index].ty.dtype.is_float() {
+        if value.shape.is_empty()
+            && value.dtype != dtype
+            && store.entries[index].ty.dtype.is_float()
+        {
             return store.write(index, Data::converted(value, dtype).view());
         }
         store.write(index, value)
@@ -77,18 +80,29 @@ impl Model<'_> {
     pub fn set_lr(&mut self, optimizer: &Optimizer, lr: f64) -> Result<()> {
         let groups = &optimizer.0.groups;
         let ratio = |own: f64| if groups[0].lr > 0.0 { own / groups[0].lr } else { 1.0 };
-        groups.iter().enumerate().try_for_each(|(index, group)| self.set_group_lr(optimizer, index, lr * ratio(group.lr)))
+        groups.iter().enumerate().try_for_each(|(index, group)| {
+            self.set_group_lr(optimizer, index, lr * ratio(group.lr))
+        })
     }
 
     /// Sets the learning rate of one of an optimizer's groups, counted from 0.
     pub fn set_group_lr(&mut self, optimizer: &Optimizer, group: usize, lr: f64) -> Result<()> {
         let name = &optimizer.0.name;
-        let first = optimizer.0.groups.get(group).ok_or_else(|| Error::usage(format!("`{name}` has no group {group}")))?.lr;
+        let first = optimizer
+            .0
+            .groups
+            .get(group)
+            .ok_or_else(|| Error::usage(format!("`{name}` has no group {group}")))?
+            .lr;
         if !(lr >= 0.0 && lr.is_finite()) {
             return Err(Error::usage(format!("`{name}` cannot have the learning rate {lr}")));
         }
         let (store, init) = (&mut self.machine.store, Init::Constant(Scalar::F64(first)));
-        let index = store.declare(&rate_name(name, group).into(), &TensorType::new(DType::F64, &[]), Some(&init))?;
+        let index = store.declare(
+            &rate_name(name, group).into(),
+            &TensorType::new(DType::F64, &[]),
+            Some(&init),
+        )?;
         store.write(index, View::new(&[lr], &[]))
     }
 

@@ -75,7 +75,8 @@ impl MultiheadAttention {
             options = options.dropout_p(self.dropout);
         }
         let [q, k, v] = self.project(query, key, value);
-        let heads = self.heads(q).scaled_dot_product_attention(self.heads(k), self.heads(v), options);
+        let heads =
+            self.heads(q).scaled_dot_product_attention(self.heads(k), self.heads(v), options);
         self.out_proj.forward(heads.transpose(-3, -2).flatten(-2))
     }
 
@@ -83,7 +84,8 @@ impl MultiheadAttention {
     fn project(&self, query: Tensor, key: Tensor, value: Tensor) -> [Tensor; 3] {
         let thirds = [self.embed_dim; 3];
         if query.operand == key.operand && key.operand == value.operand {
-            let all = call("linear", &[&query, &self.in_proj_weight, &self.in_proj_bias], Vec::new());
+            let all =
+                call("linear", &[&query, &self.in_proj_weight, &self.in_proj_bias], Vec::new());
             return all.split_sizes(thirds, -1);
         }
         let weights = self.in_proj_weight.get().split_sizes(thirds, 0);

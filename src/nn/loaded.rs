@@ -37,7 +37,10 @@ impl Loaded {
         let name = name.into();
         let trains = program.inner.statements.iter().find(|statement| {
             use Action::{Assign, Call, Grad, Output, Read};
-            !matches!(statement.action, Call { .. } | Read(_) | Output { .. } | Grad { .. } | Assign { .. })
+            !matches!(
+                statement.action,
+                Call { .. } | Read(_) | Output { .. } | Grad { .. } | Assign { .. }
+            )
         });
         if let Some(statement) = trains {
             let (effect, span) = (statement.action.name(), &statement.span);

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use graphc_ir::Span;
 
-use crate::trace::{self, Give, Given, Keywords, effect};
 use crate::Param;
+use crate::trace::{self, Give, Given, Keywords, effect};
 
 /// Any optimizer. [`Sgd`](super::Sgd), [`Adam`](super::Adam) and the others dereference and convert
 /// to it.

@@ -96,7 +96,8 @@ impl Schedule {
             Curve::Linear { end, steps } => start + (end - start) * progress(now, steps as f64),
             Curve::Cosine { end, steps } => cosine(start, end, progress(now, steps as f64)),
             Curve::OneCycle { steps } => {
-                let (first, peak, last) = (start / 25.0, 0.3 * steps as f64 - 1.0, steps as f64 - 1.0);
+                let (first, peak, last) =
+                    (start / 25.0, 0.3 * steps as f64 - 1.0, steps as f64 - 1.0);
                 match now <= peak {
                     true => cosine(first, start, progress(now, peak)),
                     false => cosine(start, first / 1e4, progress(now - peak, last - peak)),

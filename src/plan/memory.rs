@@ -164,10 +164,27 @@ impl Memory {
     pub(super) fn new(plan: &Plan) -> Self {
         let (planned, program) = (&plan.0.planned, plan.program());
         let report = memory::report(&planned.graph, &planned.plan);
-        let stage = |stage: memory::StageReport| Stage { live_bytes: stage.live_bytes, threads: stage.threads, kernels: stage.sources.into_iter().map(Operation::new).collect() };
-        let line = |memory::Line { span, bytes, buffers }| Line { text: program.texts.line(&span), location: Location(span), bytes, buffers };
-        let kept = |kept: check::Kept| Kept { location: Location(kept.span), name: kept.name.as_deref().map(str::to_owned), bytes: kept.ty.bytes(), for_pass: Location(kept.for_pass) };
-        let retention = |pass: check::Retention| Retention { pass: Location(pass.pass), kept: pass.kept.into_iter().map(kept).collect() };
+        let stage = |stage: memory::StageReport| Stage {
+            live_bytes: stage.live_bytes,
+            threads: stage.threads,
+            kernels: stage.sources.into_iter().map(Operation::new).collect(),
+        };
+        let line = |memory::Line { span, bytes, buffers }| Line {
+            text: program.texts.line(&span),
+            location: Location(span),
+            bytes,
+            buffers,
+        };
+        let kept = |kept: check::Kept| Kept {
+            location: Location(kept.span),
+            name: kept.name.as_deref().map(str::to_owned),
+            bytes: kept.ty.bytes(),
+            for_pass: Location(kept.for_pass),
+        };
+        let retention = |pass: check::Retention| Retention {
+            pass: Location(pass.pass),
+            kept: pass.kept.into_iter().map(kept).collect(),
+        };
         Self {
             arena_bytes: report.arena_bytes,
             lower_bound_bytes: report.lower_bound_bytes,
@@ -248,25 +265,60 @@ impl fmt::Display for Buffer {
 impl fmt::Display for Memory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let size = super::format_bytes;
-        writeln!(f, "arena       {:>11}  (lower bound {})", size(self.arena_bytes), size(self.lower_bound_bytes))?;
-        writeln!(f, "persistent  {:>11}  (inputs, variables and optimizer state)", size(self.persistent_bytes))?;
-        writeln!(f, "total       {:>11}", size(self.arena_bytes.saturating_add(self.persistent_bytes)))?;
-        write!(f, "{} kernels in {} stages, {} buffers", self.kernels, self.stages.len(), self.buffers.len())?;
+        writeln!(
+            f,
+            "arena       {:>11}  (lower bound {})",
+            size(self.arena_bytes),
+            size(self.lower_bound_bytes)
+        )?;
+        writeln!(
+            f,
+            "persistent  {:>11}  (inputs, variables and optimizer state)",
+            size(self.persistent_bytes)
+        )?;
+        writeln!(
+            f,
+            "total       {:>11}",
+            size(self.arena_bytes.saturating_add(self.persistent_bytes))
+        )?;
+        write!(
+            f,
+            "{} kernels in {} stages, {} buffers",
+            self.kernels,
+            self.stages.len(),
+            self.buffers.len()
+        )?;
         match self.buffers.iter().filter(|buffer| buffer.is_recomputed).count() {
             0 => {}
             count => write!(f, ", {count} of them recomputed")?,
         }
-        if let Some(kernel) = self.stages.get(self.peak_stage).and_then(|stage| stage.kernels.first()) {
+        if let Some(kernel) =
+            self.stages.get(self.peak_stage).and_then(|stage| stage.kernels.first())
+        {
             write!(f, "\n\nalive at the peak, during {kernel}:")?;
         }
         for Line { location, text, bytes, .. } in self.peak_lines.iter().take(LINES_SHOWN) {
-            write!(f, "\n{:>11}  {location}  {:.70}", size(*bytes), text.as_deref().unwrap_or_default())?;
+            write!(
+                f,
+                "\n{:>11}  {location}  {:.70}",
+                size(*bytes),
+                text.as_deref().unwrap_or_default()
+            )?;
         }
         if let Some(rest @ [_, ..]) = self.peak_lines.get(LINES_SHOWN..) {
-            write!(f, "\n{:>11}  on {} more lines", size(rest.iter().map(|line| line.bytes).sum()), rest.len())?;
+            write!(
+                f,
+                "\n{:>11}  on {} more lines",
+                size(rest.iter().map(|line| line.bytes).sum()),
+                rest.len()
+            )?;
         }
         for Retention { pass, kept } in self.retention.iter().filter(|pass| !pass.kept.is_empty()) {
-            write!(f, "\n\nthe backward at {pass} keeps {} for later passes:", size(kept.iter().map(|kept| kept.bytes).sum()))?;
+            write!(
+                f,
+                "\n\nthe backward at {pass} keeps {} for later passes:",
+                size(kept.iter().map(|kept| kept.bytes).sum())
+            )?;
             let mut largest: Vec<_> = kept.iter().collect();
             largest.sort_by_key(|kept| std::cmp::Reverse(kept.bytes));
             for Kept { location, name, bytes, for_pass } in largest.into_iter().take(LINES_SHOWN) {

@@ -66,7 +66,8 @@ pub enum Form {
 
 impl Plan {
     pub(crate) fn new(source: Source, options: &pipeline::Options) -> Result<Self> {
-        let Source { program, results, options: lowering, lowered: Lowered { graph, slots, .. } } = source;
+        let Source { program, results, options: lowering, lowered: Lowered { graph, slots, .. } } =
+            source;
         let planned = pipeline::plan(graph, options).map_err(plan_error)?;
         Ok(Self(Arc::new(Inner { program, results, lowering, options: *options, slots, planned })))
     }
@@ -83,8 +84,12 @@ impl Plan {
 
     /// The step in one of its forms, as text.
     pub fn dump(&self, form: Form) -> Result<String> {
-        let after = |pass| pipeline::dump(self.lowered_graph()?, &self.0.options, pass).map_err(plan_error);
-        let code = |level| emit::dump(&self.0.planned.plan.stages, self.0.options.target.isa, level).map_err(emit_error);
+        let after =
+            |pass| pipeline::dump(self.lowered_graph()?, &self.0.options, pass).map_err(plan_error);
+        let code = |level| {
+            emit::dump(&self.0.planned.plan.stages, self.0.options.target.isa, level)
+                .map_err(emit_error)
+        };
         match form {
             Form::Lowered => Ok(self.lowered_graph()?.to_string()),
             Form::Simplified => after(pipeline::Pass::Simplify),
@@ -133,13 +138,16 @@ impl Plan {
     }
 
     pub(crate) fn refuse_if_too_large(&self) -> Result<()> {
-        let (arena, persistent) = (self.0.planned.plan.placement.arena_bytes, self.persistent_bytes());
+        let (arena, persistent) =
+            (self.0.planned.plan.placement.arena_bytes, self.persistent_bytes());
         let machine = graphc_runtime::machine_memory();
         if arena.saturating_add(persistent) <= machine {
             return Ok(());
         }
         let [arena, persistent, machine] = [arena, persistent, machine].map(Bytes);
-        let message = format!("the step needs an arena of {arena} beside {persistent} of inputs and variables, and this machine has {machine} of memory");
+        let message = format!(
+            "the step needs an arena of {arena} beside {persistent} of inputs and variables, and this machine has {machine} of memory"
+        );
         Err(Error::new(ErrorKind::Memory, message))
     }
 }
@@ -153,7 +161,9 @@ impl fmt::Debug for Plan {
 fn plan_error(error: planner::Error) -> Error {
     match error {
         planner::Error::OverBudget { .. } => Error::new(ErrorKind::Memory, error),
-        planner::Error::Unsound(fault) => Error::internal(format!("the verifier rejected the memory plan: {fault}")),
+        planner::Error::Unsound(fault) => {
+            Error::internal(format!("the verifier rejected the memory plan: {fault}"))
+        }
     }
 }
 
@@ -165,6 +175,9 @@ pub fn format_bytes(bytes: usize) -> String {
 /// The offsets of blocks given as `[lower, upper, size]`, and the height that they reach.
 #[doc(hidden)]
 pub fn pack(blocks: &[[usize; 3]], capacity: Option<usize>) -> Result<(Vec<usize>, usize)> {
-    let blocks: Vec<_> = blocks.iter().map(|&[lower, upper, size]| planner::Block { lower, upper, size }).collect();
-    planner::pack(&blocks, capacity).map(|packing| (packing.offsets, packing.height)).map_err(Error::data)
+    let blocks: Vec<_> =
+        blocks.iter().map(|&[lower, upper, size]| planner::Block { lower, upper, size }).collect();
+    planner::pack(&blocks, capacity)
+        .map(|packing| (packing.offsets, packing.height))
+        .map_err(Error::data)
 }

@@ -1,7 +1,7 @@
 //! Operations that move or pick elements.
 
 use super::{Int, Ints, Operand, Tensor};
-use crate::trace::{Give, call, call_for};
+use crate::trace::{call, call_for};
 
 operations! {
     /// The same elements in another shape. One length may be -1, to be worked out.

@@ -151,7 +151,10 @@ impl Recorder {
         let mut resolve = |given| self.resolve(given, variables, at);
         Arguments {
             positional: positional.iter().map(&mut resolve).collect(),
-            keywords: keywords.iter().map(|(name, given)| (Arc::from(*name), resolve(given))).collect(),
+            keywords: keywords
+                .iter()
+                .map(|(name, given)| (Arc::from(*name), resolve(given)))
+                .collect(),
         }
     }
 

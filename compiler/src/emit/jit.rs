@@ -7,8 +7,8 @@ use cranelift_module::{Module, default_libcall_names};
 use graphc_runtime::{Executable, Kernel};
 
 use super::{CODE_ALIGNMENT, Code, Emitter, Error, Image, clif};
-use crate::vector::Function;
 use crate::Isa;
+use crate::vector::Function;
 
 impl Image {
     pub fn load(self) -> Result<Executable, Error> {

@@ -187,7 +187,8 @@ impl Nest {
             }
             _ if extent > 1 => self.extents[axis] = extent,
             _ => {
-                return self.with_axes(&(0..rank).filter(|&kept| kept != axis).collect::<Axes<_>>());
+                return self
+                    .with_axes(&(0..rank).filter(|&kept| kept != axis).collect::<Axes<_>>());
             }
         }
         self

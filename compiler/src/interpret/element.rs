@@ -10,12 +10,18 @@ pub fn elementwise(op: &Op, operands: &[Scalar], result: DType) -> Scalar {
         (Op::Binary(kind), &[a, b]) => binary(*kind, a, b),
         (Op::Compare(kind), &[Scalar::I64(a), Scalar::I64(b)]) => compare(*kind, a, b),
         (Op::Compare(kind), &[a, b]) => compare(*kind, a.to_f64(), b.to_f64()),
-        (Op::Select, &[Scalar::Bool(true), chosen, _] | &[Scalar::Bool(false), _, chosen]) => chosen,
+        (Op::Select, &[Scalar::Bool(true), chosen, _] | &[Scalar::Bool(false), _, chosen]) => {
+            chosen
+        }
         (Op::Cast, &[Scalar::I64(x)]) if result == DType::F32 => Scalar::F32(x as f32),
         (Op::Cast, &[x]) if x.dtype() == result => x,
         (Op::Cast, &[x]) => Scalar::from_f64(result, x.to_f64()),
-        (Op::MulAdd, &[Scalar::F32(a), Scalar::F32(b), Scalar::F32(c)]) => Scalar::F32(a.mul_add(b, c)),
-        (Op::MulAdd, &[Scalar::F64(a), Scalar::F64(b), Scalar::F64(c)]) => Scalar::F64(a.mul_add(b, c)),
+        (Op::MulAdd, &[Scalar::F32(a), Scalar::F32(b), Scalar::F32(c)]) => {
+            Scalar::F32(a.mul_add(b, c))
+        }
+        (Op::MulAdd, &[Scalar::F64(a), Scalar::F64(b), Scalar::F64(c)]) => {
+            Scalar::F64(a.mul_add(b, c))
+        }
         _ => panic!("{op} is not elementwise on {operands:?}"),
     }
 }
@@ -44,7 +50,9 @@ fn unary(kind: Unary, x: Scalar) -> Scalar {
 
 pub fn binary(kind: Binary, left: Scalar, right: Scalar) -> Scalar {
     match (left, right) {
-        (Scalar::Bool(a), Scalar::Bool(b)) => Scalar::Bool(if kind == Binary::And { a & b } else { a | b }),
+        (Scalar::Bool(a), Scalar::Bool(b)) => {
+            Scalar::Bool(if kind == Binary::And { a & b } else { a | b })
+        }
         (Scalar::I64(a), Scalar::I64(b)) => Scalar::I64(match kind {
             Binary::Add => a.wrapping_add(b),
             Binary::Sub => a.wrapping_sub(b),

@@ -39,7 +39,10 @@ pub fn run(graph: &Graph, slots: &[Data]) -> Result<Outcome, Failure> {
         }
     }
     let outputs = results.by_ref().take(graph.outputs.len()).collect();
-    Ok(Outcome { outputs, updates: graph.updates.iter().map(|(slot, _)| *slot).zip(results).collect() })
+    Ok(Outcome {
+        outputs,
+        updates: graph.updates.iter().map(|(slot, _)| *slot).zip(results).collect(),
+    })
 }
 
 /// Computes the `wanted` values, and ignores the checks.
@@ -60,7 +63,8 @@ pub fn evaluate(graph: &Graph, slots: &[Data], wanted: &[Value]) -> Vec<Data> {
             continue;
         }
         let node = &graph[value];
-        let operands: Vec<_> = node.operands.iter().map(|operand| held(&tensors, operand)).collect();
+        let operands: Vec<_> =
+            node.operands.iter().map(|operand| held(&tensors, operand)).collect();
         tensors[value.index()] = Some(tensor::compute(node, &operands, slots));
         for operand in &node.operands {
             readers[operand.index()] -= 1;
@@ -69,7 +73,9 @@ pub fn evaluate(graph: &Graph, slots: &[Data], wanted: &[Value]) -> Vec<Data> {
             }
         }
     }
-    let data = |value: &Value| Data::from_scalars(graph[*value].ty.clone(), held(&tensors, value).iter().copied());
+    let data = |value: &Value| {
+        Data::from_scalars(graph[*value].ty.clone(), held(&tensors, value).iter().copied())
+    };
     wanted.iter().map(|value: &Value| data(value)).collect()
 }
 

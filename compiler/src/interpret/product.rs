@@ -8,7 +8,12 @@ use super::Tensor;
 use super::tensor::{collect, elements};
 
 /// Arranges both operands as stacks of matrices, and multiplies those.
-pub fn einsum(Einsum { left, right, result }: &Einsum, a: &Tensor, b: &Tensor, ty: &TensorType) -> Tensor {
+pub fn einsum(
+    Einsum { left, right, result }: &Einsum,
+    a: &Tensor,
+    b: &Tensor,
+    ty: &TensorType,
+) -> Tensor {
     let common = |one: &[u8], other: &[u8], wanted: bool| -> Vec<u8> {
         one.iter().copied().filter(|label| other.contains(label) == wanted).collect()
     };
@@ -22,7 +27,8 @@ pub fn einsum(Einsum { left, right, result }: &Einsum, a: &Tensor, b: &Tensor, t
         product.assign(&a.index_axis(Axis(0), index).dot(&b.index_axis(Axis(0), index)));
     }
     let labels = [batch, rows, columns].concat();
-    let shape: Vec<usize> = positions(&labels, result).into_iter().map(|axis| ty.shape[axis]).collect();
+    let shape: Vec<usize> =
+        positions(&labels, result).into_iter().map(|axis| ty.shape[axis]).collect();
     let products = products.into_shape_with_order(shape).expect("the same elements");
     let products = products.permuted_axes(positions(result, &labels));
     collect(&ty.shape, products.iter().map(|&sum| Scalar::from_f64(ty.dtype, sum)))
@@ -35,8 +41,11 @@ fn positions(wanted: &[u8], labels: &[u8]) -> Vec<usize> {
 
 /// Merges each group of labels into one axis.
 fn stack(tensor: &Tensor, labels: &[u8], groups: [&[u8]; 3]) -> Array3<f64> {
-    let size = |group| positions(group, labels).into_iter().map(|axis| tensor.shape()[axis]).product::<usize>();
-    let numbers: ArrayD<f64> = tensor.mapv(Scalar::to_f64).permuted_axes(positions(&groups.concat(), labels));
+    let size = |group| {
+        positions(group, labels).into_iter().map(|axis| tensor.shape()[axis]).product::<usize>()
+    };
+    let numbers: ArrayD<f64> =
+        tensor.mapv(Scalar::to_f64).permuted_axes(positions(&groups.concat(), labels));
     numbers.to_shape(groups.map(size)).expect("the same elements").into_owned()
 }
 
@@ -50,15 +59,20 @@ pub fn conv(form: ConvForm, conv: &Conv, a: &Tensor, b: &Tensor, ty: &TensorType
     };
     // Along one spatial axis: the positions of the image, of the tap and of the feature.
     let meetings = |axis: usize| -> Vec<[usize; 3]> {
-        let pairs = (0..features[axis + 2]).flat_map(|y| (0..weight[axis + 2]).map(move |k| (y, k)));
+        let pairs =
+            (0..features[axis + 2]).flat_map(|y| (0..weight[axis + 2]).map(move |k| (y, k)));
         let meeting = |(y, k)| {
-            let x = usize::checked_sub(y * conv.stride[axis] + k * conv.dilation[axis], conv.padding[axis])?;
+            let x = usize::checked_sub(
+                y * conv.stride[axis] + k * conv.dilation[axis],
+                conv.padding[axis],
+            )?;
             (x < image[axis + 2]).then_some([x, k, y])
         };
         pairs.filter_map(meeting).collect()
     };
     let (rows, columns) = (meetings(0), meetings(1));
-    let numbers = |tensor| -> Vec<f64> { elements(tensor).iter().map(|element| element.to_f64()).collect() };
+    let numbers =
+        |tensor| -> Vec<f64> { elements(tensor).iter().map(|element| element.to_f64()).collect() };
     let (a, b, mut sums) = (numbers(a), numbers(b), vec![0.0; ty.elements()]);
     let (a, b, out) = (a.as_slice(), b.as_slice(), sums.as_mut_slice());
     for (n, o) in (0..features[0]).flat_map(|n| (0..features[1]).map(move |o| (n, o))) {

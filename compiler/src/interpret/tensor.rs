@@ -20,10 +20,14 @@ pub fn compute(Node { op, ty, .. }: &Node, operands: &[&Tensor], slots: &[Data])
         Op::Fill(value) => Tensor::from_elem(shape, *value),
         Op::Iota { axis } => {
             let inner: usize = shape[axis + 1..].iter().product();
-            collect(shape, indices.map(|index| Scalar::from_f64(dtype, (index / inner % shape[*axis]) as f64)))
+            collect(
+                shape,
+                indices.map(|index| Scalar::from_f64(dtype, (index / inner % shape[*axis]) as f64)),
+            )
         }
         Op::Random { stream } => {
-            let words = indices.map(|index| random::words(flat[0][0].bits(), *stream, index as u32));
+            let words =
+                indices.map(|index| random::words(flat[0][0].bits(), *stream, index as u32));
             let draw = |words| match dtype {
                 DType::F32 => Scalar::F32(random::uniform_f32(words)),
                 _ => Scalar::F64(random::uniform_f64(words)),
@@ -31,7 +35,8 @@ pub fn compute(Node { op, ty, .. }: &Node, operands: &[&Tensor], slots: &[Data])
             collect(shape, words.map(draw))
         }
         Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast | Op::MulAdd => {
-            let mut scalars: SmallVec<[Scalar; 3]> = flat.iter().map(|_| Scalar::Bool(false)).collect();
+            let mut scalars: SmallVec<[Scalar; 3]> =
+                flat.iter().map(|_| Scalar::Bool(false)).collect();
             let scalars = scalars.as_mut_slice();
             let element = |index: usize| {
                 for position in 0..scalars.len() {
@@ -44,7 +49,9 @@ pub fn compute(Node { op, ty, .. }: &Node, operands: &[&Tensor], slots: &[Data])
         Op::Reduce { kind, axes } => reduce(*kind, axes, operands[0], ty),
         Op::CumSum { axis } => {
             let mut sums = operands[0].mapv(widen);
-            sums.accumulate_axis_inplace(Axis(*axis), |&sum, next| *next = binary(Binary::Add, sum, *next));
+            sums.accumulate_axis_inplace(Axis(*axis), |&sum, next| {
+                *next = binary(Binary::Add, sum, *next)
+            });
             sums.mapv(|sum| narrow(sum, dtype))
         }
         Op::Argsort { axis, descending } => argsort(operands[0], Axis(*axis), *descending),
@@ -57,7 +64,10 @@ pub fn compute(Node { op, ty, .. }: &Node, operands: &[&Tensor], slots: &[Data])
             let mut whole = flat[0].to_vec();
             for (region, piece) in regions.iter().zip(&operands[1..]) {
                 let offsets = offsets(&region.view(), shape, piece.shape());
-                offsets.into_iter().zip(elements(piece)).for_each(|(offset, &new)| whole[offset] = new);
+                offsets
+                    .into_iter()
+                    .zip(elements(piece))
+                    .for_each(|(offset, &new)| whole[offset] = new);
             }
             collect(shape, whole)
         }
@@ -78,7 +88,8 @@ pub fn compute(Node { op, ty, .. }: &Node, operands: &[&Tensor], slots: &[Data])
 }
 
 pub fn collect(shape: &[usize], elements: impl IntoIterator<Item = Scalar>) -> Tensor {
-    Tensor::from_shape_vec(shape, elements.into_iter().collect()).expect("one element for each position")
+    Tensor::from_shape_vec(shape, elements.into_iter().collect())
+        .expect("one element for each position")
 }
 
 pub fn elements(tensor: &Tensor) -> &[Scalar] {
@@ -88,18 +99,25 @@ pub fn elements(tensor: &Tensor) -> &[Scalar] {
 /// Where in a row-major `source` each element of a view lies.
 fn offsets(view: &View, source: &[usize], shape: &[usize]) -> Vec<usize> {
     let stride = |axis: usize| source[axis + 1..].iter().product::<usize>();
-    let mut offsets = vec![(0..source.len()).map(|axis| view.start[axis] * stride(axis)).sum::<usize>()];
+    let mut offsets =
+        vec![(0..source.len()).map(|axis| view.start[axis] * stride(axis)).sum::<usize>()];
     for (walk, &size) in view.walks.iter().zip(shape) {
         let step = walk.map_or(0, |walk| walk.step * stride(walk.axis) as isize);
-        let along = |&start: &usize| (0..size as isize).map(move |n| start.wrapping_add_signed(n * step));
+        let along =
+            |&start: &usize| (0..size as isize).map(move |n| start.wrapping_add_signed(n * step));
         offsets = offsets.iter().flat_map(along).collect();
     }
     offsets
 }
 
 /// Where in a row-major `source` each index points.
-fn indexed<'a>(index: &'a Tensor, source: &[usize], axis: usize) -> impl Iterator<Item = usize> + 'a {
-    let (inner, size, count) = (source[axis + 1..].iter().product::<usize>(), source[axis], index.shape()[axis]);
+fn indexed<'a>(
+    index: &'a Tensor,
+    source: &[usize],
+    axis: usize,
+) -> impl Iterator<Item = usize> + 'a {
+    let (inner, size, count) =
+        (source[axis + 1..].iter().product::<usize>(), source[axis], index.shape()[axis]);
     elements(index).iter().enumerate().map(move |(position, chosen)| {
         let chosen = (chosen.bits() as i64).clamp(0, size as i64 - 1) as usize;
         (position / (inner * count) * size + chosen) * inner + position % inner
@@ -113,7 +131,8 @@ fn reduce(kind: Reduction, axes: &[usize], source: &Tensor, ty: &TensorType) -> 
         Reduction::Min => (Binary::Min, f64::INFINITY),
     };
     let mut kept = 0..;
-    let walks = (0..source.ndim()).map(|axis| if axes.contains(&axis) { None } else { kept.next() });
+    let walks =
+        (0..source.ndim()).map(|axis| if axes.contains(&axis) { None } else { kept.next() });
     let targets = offsets(&View::of_axes(ty.rank(), walks), &ty.shape, source.shape());
     let mut totals = vec![widen(Scalar::from_f64(ty.dtype, start)); ty.elements()];
     for (target, &element) in targets.into_iter().zip(elements(source)) {
@@ -135,13 +154,20 @@ fn argsort(source: &Tensor, axis: Axis, descending: bool) -> Tensor {
     Zip::from(result.lanes_mut(axis)).and(source.lanes(axis)).for_each(|positions, lane| {
         let mut order: Vec<usize> = (0..lane.len()).collect();
         order.sort_by(|&a, &b| direction(ascending(lane[a], lane[b])));
-        positions.into_iter().zip(order).for_each(|(slot, position)| *slot = Scalar::I64(position as i64));
+        positions
+            .into_iter()
+            .zip(order)
+            .for_each(|(slot, position)| *slot = Scalar::I64(position as i64));
     });
     result
 }
 
 fn widen(element: Scalar) -> Scalar {
-    elementwise(&Op::Cast, &[element], if element.dtype().is_float() { DType::F64 } else { DType::I64 })
+    elementwise(
+        &Op::Cast,
+        &[element],
+        if element.dtype().is_float() { DType::F64 } else { DType::I64 },
+    )
 }
 
 fn narrow(element: Scalar, dtype: DType) -> Scalar {

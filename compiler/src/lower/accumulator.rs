@@ -36,9 +36,11 @@ impl<'t> Accumulator<'t> {
     pub fn carried(param: &Declaration, variables: &mut Variables<'t>) -> Self {
         let (name, zero) = (&param.name, Scalar::from_f64(param.ty.dtype, 0.0));
         let sum = variables.own(format!("{name}/grad"), Role::Accumulator, &param.ty.shape, zero);
-        let flag = variables.own(format!("{name}/has_grad"), Role::Accumulator, &[], Scalar::Bool(false));
+        let flag =
+            variables.own(format!("{name}/has_grad"), Role::Accumulator, &[], Scalar::Bool(false));
         let present = variables.read(flag);
-        let gradient = Gradient { sum: present.select(variables.read(sum), 0.0), present: Some(present) };
+        let gradient =
+            Gradient { sum: present.select(variables.read(sum), 0.0), present: Some(present) };
         Self { gradient: Some(gradient), carried: Some((sum, flag)), ..Self::default() }
     }
 
@@ -86,7 +88,8 @@ impl<'t> Accumulator<'t> {
                 variables.write(sum, gradient.sum);
             }
             if self.gradient.is_none_or(|gradient| gradient.present.is_none()) {
-                variables.write(flag, tape.fill(DType::Bool, &[], f64::from(self.gradient.is_some())));
+                variables
+                    .write(flag, tape.fill(DType::Bool, &[], f64::from(self.gradient.is_some())));
             }
         }
         for (holds, names) in [
@@ -112,7 +115,8 @@ pub fn total_norm<'t>(sums: &[Term<'t>], order: f64, zero: Term<'t>) -> Term<'t>
         };
         part.cast(zero.dtype())
     });
-    let combine = |total: Term<'t>, part| if order.is_infinite() { total.max(part) } else { total + part };
+    let combine =
+        |total: Term<'t>, part| if order.is_infinite() { total.max(part) } else { total + part };
     let total = parts.reduce(combine).unwrap_or(zero);
     match order {
         1.0 | f64::INFINITY => total,

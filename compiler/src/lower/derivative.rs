@@ -26,7 +26,9 @@ pub fn of_operand<'t>(node: &Node, position: usize, y: Term<'t>, g: Term<'t>) ->
         Op::View(view) => unview(view, &x.shape(), g),
         Op::Reshape => g.reshape(&x.shape()),
         Op::Assemble(regions) if position == 0 => {
-            let cleared = |(index, region): (usize, &Region)| (region.clone(), operand(index + 1).filled(0.0));
+            let cleared = |(index, region): (usize, &Region)| {
+                (region.clone(), operand(index + 1).filled(0.0))
+            };
             g.assemble(regions.iter().enumerate().map(cleared))
         }
         Op::Assemble(regions) => g.view(regions[position - 1].view(), &x.shape()),
@@ -50,7 +52,9 @@ pub fn of_operand<'t>(node: &Node, position: usize, y: Term<'t>, g: Term<'t>) ->
         Op::Gather { axis } => x.filled(0.0).scatter_add(*axis, operand(1), g),
         Op::ScatterAdd { .. } if position == 0 => g,
         Op::ScatterAdd { axis } => g.gather(*axis, operand(1)),
-        Op::Slot(_) | Op::Fill(_) | Op::Literal(_) | Op::Iota { .. } | Op::Random { .. } => return None,
+        Op::Slot(_) | Op::Fill(_) | Op::Literal(_) | Op::Iota { .. } | Op::Random { .. } => {
+            return None;
+        }
         Op::Compare(_) | Op::Argsort { .. } => return None,
         Op::MulAdd | Op::AllReduce => unreachable!("no pass reaches {}", node.op),
     })
@@ -73,7 +77,13 @@ fn unary<'t>(kind: Unary, x: Term<'t>, y: Term<'t>, g: Term<'t>) -> Option<Term<
     })
 }
 
-fn binary<'t>(kind: Binary, left: bool, [a, b]: [Term<'t>; 2], y: Term<'t>, g: Term<'t>) -> Term<'t> {
+fn binary<'t>(
+    kind: Binary,
+    left: bool,
+    [a, b]: [Term<'t>; 2],
+    y: Term<'t>,
+    g: Term<'t>,
+) -> Term<'t> {
     let (own, other) = if left { (a, b) } else { (b, a) };
     match kind {
         Binary::Sub if !left => -g,

@@ -1,15 +1,26 @@
 //! The mode that stops a step at its first NaN or infinity.
 
+use graphc_ir::Scalar;
 use graphc_ir::compose::Term;
 use graphc_ir::graph::Rule;
 use graphc_ir::program::{Action, Arg, Init, Operand, Program, Statement};
-use graphc_ir::Scalar;
 use rustc_hash::FxHashSet;
 
 /// Besides those that only move or add elements, the operations that a mask's infinities pass.
 const KEEP_MASKS: &[&str] = &[
-    "mul", "div", "where", "masked_fill", "maximum", "minimum", "log_softmax", "detach", "full",
-    "full_like", "tensor", "gather", "index_select",
+    "mul",
+    "div",
+    "where",
+    "masked_fill",
+    "maximum",
+    "minimum",
+    "log_softmax",
+    "detach",
+    "full",
+    "full_like",
+    "tensor",
+    "gather",
+    "index_select",
 ];
 
 pub struct Finite {
@@ -43,8 +54,12 @@ impl Finite {
             _ => {}
         });
         match statement.action {
-            Action::Call { operation, .. } => mask &= !operation.saves || KEEP_MASKS.contains(&name),
-            Action::Assign { target, .. } if mask => drop(self.masks.insert(Operand::Declared(target))),
+            Action::Call { operation, .. } => {
+                mask &= !operation.saves || KEEP_MASKS.contains(&name)
+            }
+            Action::Assign { target, .. } if mask => {
+                drop(self.masks.insert(Operand::Declared(target)))
+            }
             _ => {}
         }
         for (&local, &result) in statement.results.iter().zip(results) {

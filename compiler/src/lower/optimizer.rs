@@ -131,7 +131,8 @@ impl<'t> Update<'_, 't> {
             }
             Method::Adam { betas: [first, second], eps, amsgrad, .. } => {
                 let mean = self.advance("exp_avg", |mean| decayed(mean, g, first));
-                let mut square = self.advance("exp_avg_sq", |square| decayed(square, g * g, second));
+                let mut square =
+                    self.advance("exp_avg_sq", |square| decayed(square, g * g, second));
                 if amsgrad {
                     square = self.advance("max_exp_avg_sq", |most| most.max(square));
                 }
@@ -140,7 +141,8 @@ impl<'t> Update<'_, 't> {
             Method::RmsProp { alpha, eps, momentum, centered } => {
                 let mut square = self.advance("square_avg", |square| decayed(square, g * g, alpha));
                 if centered {
-                    square = square - self.advance("grad_avg", |mean| decayed(mean, g, alpha)).square();
+                    square =
+                        square - self.advance("grad_avg", |mean| decayed(mean, g, alpha)).square();
                 }
                 let scaled = g / (square.sqrt() + eps);
                 match momentum {

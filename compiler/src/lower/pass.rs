@@ -97,7 +97,9 @@ impl<'t> Passes<'t> {
             None => operands.collect(),
             Some(Derivative::Cut) => Operands::new(),
             Some(Derivative::Tied(other)) => operands.chain([other]).collect(),
-            Some(Derivative::Written { inputs, .. } | Derivative::Traced { inputs, .. }) => inputs.into(),
+            Some(Derivative::Written { inputs, .. } | Derivative::Traced { inputs, .. }) => {
+                inputs.into()
+            }
         };
         sources.retain(|source| graph.dtype(*source).is_float());
         sources
@@ -135,12 +137,17 @@ fn reachable(starts: &[Value], earliest: Value, edges: impl Fn(Value) -> Operand
 }
 
 /// What the gradient of `result` adds to that of each wanted source.
-fn pull_back<'t>(result: Term<'t>, gradient: Term<'t>, wanted: &FxHashSet<Value>) -> Vec<(Value, Term<'t>)> {
+fn pull_back<'t>(
+    result: Term<'t>,
+    gradient: Term<'t>,
+    wanted: &FxHashSet<Value>,
+) -> Vec<(Value, Term<'t>)> {
     let tape = result.tape;
     let (inputs, parts) = match tape.derivative(result.value) {
         Some(Derivative::Cut) => return Vec::new(),
         Some(Derivative::Written { inputs, saved, formula }) => {
-            let terms: Vec<_> = inputs.iter().chain(&saved).map(|&value| tape.term(value)).collect();
+            let terms: Vec<_> =
+                inputs.iter().chain(&saved).map(|&value| tape.term(value)).collect();
             (inputs, formula(gradient, result, &terms))
         }
         Some(Derivative::Traced { inputs, upstream, gradients }) => {
@@ -154,7 +161,8 @@ fn pull_back<'t>(result: Term<'t>, gradient: Term<'t>, wanted: &FxHashSet<Value>
         }
         None | Some(Derivative::Tied(_)) => {
             let node = tape.graph()[result.value].clone();
-            let operands = node.operands.iter().enumerate().filter(|(_, value)| wanted.contains(value));
+            let operands =
+                node.operands.iter().enumerate().filter(|(_, value)| wanted.contains(value));
             let part = |(position, &operand)| {
                 Some((operand, derivative::of_operand(&node, position, result, gradient)?))
             };
@@ -172,11 +180,14 @@ fn instantiate<'t>(
     mut replaced: FxHashMap<Value, Value>,
 ) -> Vec<Term<'t>> {
     let uses = |value| {
-        let named = tape.derivative(value).map(|derivative| derivative.values()).unwrap_or_default();
+        let named =
+            tape.derivative(value).map(|derivative| derivative.values()).unwrap_or_default();
         tape.graph()[value].operands.iter().copied().chain(named).collect::<Operands>()
     };
     for value in reachable(results, earliest, uses) {
-        if replaced.contains_key(&value) || !uses(value).iter().any(|used| replaced.contains_key(used)) {
+        if replaced.contains_key(&value)
+            || !uses(value).iter().any(|used| replaced.contains_key(used))
+        {
             continue;
         }
         let map = |value| *replaced.get(&value).unwrap_or(&value);

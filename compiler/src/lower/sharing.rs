@@ -50,7 +50,11 @@ impl Sharing {
 
     /// The parameters whose gradients `reader` would inherit from `ran`, had that step not
     /// dropped them when it ran under this sharing.
-    pub fn lost<'a>(&'a self, ran: &'a Usage, reader: &'a Usage) -> impl Iterator<Item = &'a Arc<str>> {
+    pub fn lost<'a>(
+        &'a self,
+        ran: &'a Usage,
+        reader: &'a Usage,
+    ) -> impl Iterator<Item = &'a Arc<str>> {
         ran.left.intersection(&reader.inherited).filter(|name| !self.carried.contains(*name))
     }
 }

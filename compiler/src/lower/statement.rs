@@ -6,7 +6,9 @@ use graphc_ir::compose::{Tape, Term};
 use graphc_ir::diagnostic::{Code, Diagnostic};
 use graphc_ir::graph::{Origin, OriginId, Phase};
 use graphc_ir::limits::MAX_NODES;
-use graphc_ir::program::{Action, Arg, DeclId, DeclKind, Operand, Optimizer, Statement, StatementId};
+use graphc_ir::program::{
+    Action, Arg, DeclId, DeclKind, Operand, Optimizer, Statement, StatementId,
+};
 use graphc_ir::{Program, Span};
 
 use super::accumulator::{Accumulator, total_norm};
@@ -68,13 +70,18 @@ impl<'a, 't> Lowering<'a, 't> {
     pub fn statement(&mut self, id: StatementId) -> Result<(), Box<Diagnostic>> {
         let statement = &self.program[id];
         let phase = match statement.action {
-            Action::Backward { .. } | Action::Grad { .. } => Phase::Backward(self.tape.graph().passes.len()),
-            Action::Step(_) | Action::ClipGradNorm { .. } | Action::ClipGradValue { .. } => Phase::Update,
+            Action::Backward { .. } | Action::Grad { .. } => {
+                Phase::Backward(self.tape.graph().passes.len())
+            }
+            Action::Step(_) | Action::ClipGradNorm { .. } | Action::ClipGradValue { .. } => {
+                Phase::Update
+            }
             _ => Phase::Forward,
         };
         let name = statement.results.first().and_then(|&result| self.program[result].name.clone());
         begin(self.tape, &statement.span, statement.action.name(), name, phase);
-        let limit = |message| Box::new(Diagnostic::new(Code::Limit, statement.span.clone(), message));
+        let limit =
+            |message| Box::new(Diagnostic::new(Code::Limit, statement.span.clone(), message));
         let results = self.perform(statement).map_err(limit)?;
         if let Some(finite) = &mut self.finite {
             finite.statement(statement, &results);
@@ -84,7 +91,9 @@ impl<'a, 't> Lowering<'a, 't> {
             return Err(limit(too_many_nodes()));
         }
         match self.tape.oversize() {
-            Some(shape) => Err(limit(format!("this needs a tensor of shape {shape:?}, which is too large"))),
+            Some(shape) => {
+                Err(limit(format!("this needs a tensor of shape {shape:?}, which is too large")))
+            }
             None => Ok(()),
         }
     }
@@ -95,7 +104,11 @@ impl<'a, 't> Lowering<'a, 't> {
         }
         for (index, accumulator) in self.accumulators.into_iter().enumerate() {
             self.tape.set_origin(OriginId::new(index));
-            accumulator.finish(&self.program.declarations[index], &mut self.variables, &mut self.usage);
+            accumulator.finish(
+                &self.program.declarations[index],
+                &mut self.variables,
+                &mut self.usage,
+            );
         }
         Ok((self.variables.finish(), self.usage))
     }
@@ -126,7 +139,8 @@ impl<'a, 't> Lowering<'a, 't> {
     fn perform(&mut self, statement: &Statement) -> Result<Vec<Term<'t>>, String> {
         match statement.action {
             Action::Call { operation, ref arguments } => {
-                let composed = operation.compose(self.tape, arguments, &|operand| self.read(operand));
+                let composed =
+                    operation.compose(self.tape, arguments, &|operand| self.read(operand));
                 let composed = composed.map_err(|mistake| mistake.message)?;
                 for (state, value) in composed.assigned {
                     self.variables.write(state, value);
@@ -139,8 +153,11 @@ impl<'a, 't> Lowering<'a, 't> {
                 self.tape.graph_mut().outputs.push((name.clone(), value));
             }
             Action::Backward { loss, gradient, ref inputs, .. } => {
-                let mut params = inputs.clone().unwrap_or_else(|| self.program.declaration_ids().collect());
-                params.retain(|&id| self.program[id].kind == DeclKind::Param && self.program[id].requires_grad);
+                let mut params =
+                    inputs.clone().unwrap_or_else(|| self.program.declaration_ids().collect());
+                params.retain(|&id| {
+                    self.program[id].kind == DeclKind::Param && self.program[id].requires_grad
+                });
                 let targets: Vec<_> = params.iter().copied().map(Operand::Declared).collect();
                 let found = self.differentiate(loss, gradient, &targets, &statement.span)?;
                 for (param, gradient) in params.into_iter().zip(found) {
@@ -158,7 +175,9 @@ impl<'a, 't> Lowering<'a, 't> {
             }
             Action::GradOf(param) => {
                 let sum = self.gradients(&[param]).pop();
-                return Ok(vec![sum.unwrap_or_else(|| self.variables.read(param).filled(0.0)).detach()]);
+                return Ok(vec![
+                    sum.unwrap_or_else(|| self.variables.read(param).filled(0.0)).detach(),
+                ]);
             }
             Action::SetGrad { param, value } => {
                 let value = self.read(value);
@@ -166,7 +185,10 @@ impl<'a, 't> Lowering<'a, 't> {
                 self.accumulator(param).add(value);
             }
             Action::ZeroGrad(ref zeroed) => {
-                self.program.zeroed(zeroed).into_iter().for_each(|param| self.accumulator(param).empty());
+                self.program
+                    .zeroed(zeroed)
+                    .into_iter()
+                    .for_each(|param| self.accumulator(param).empty());
             }
             Action::ClipGradNorm { ref params, ref max_norm, norm_type } => {
                 let zero = self.tape.fill(self.program[statement.results[0]].ty.dtype, &[], 0.0);
@@ -182,7 +204,8 @@ impl<'a, 't> Lowering<'a, 't> {
             }
             Action::Step(id) => self.step(&self.program[id]),
             Action::Assign { target, value } => {
-                let (value, is_param) = (self.read(value), self.program[target].kind == DeclKind::Param);
+                let (value, is_param) =
+                    (self.read(value), self.program[target].kind == DeclKind::Param);
                 self.variables.write(target, if is_param { value.detach() } else { value.copy() });
             }
         }
@@ -213,7 +236,11 @@ impl<'a, 't> Lowering<'a, 't> {
         let leaves: Vec<Vec<_>> = targets.iter().map(leaves).collect();
         let found = self.passes.run(root, seed, &leaves.concat(), span)?;
         let total = |leaves: &Vec<_>| {
-            leaves.iter().rev().filter_map(|leaf| found.get(leaf).copied()).reduce(|sum, part| sum + part)
+            leaves
+                .iter()
+                .rev()
+                .filter_map(|leaf| found.get(leaf).copied())
+                .reduce(|sum, part| sum + part)
         };
         Ok(leaves.iter().map(total).collect())
     }
@@ -251,12 +278,22 @@ impl<'a, 't> Lowering<'a, 't> {
         self.gradients(&declared.params().collect::<Vec<_>>());
         let even = !self.options.sharing.uneven.contains(&declared.name);
         for (index, group) in declared.groups.iter().enumerate() {
-            let filled: Vec<_> = group.params.iter().map(|&id| self.accumulator(id).is_filled()).collect();
-            if filled.len() > 1 && filled.iter().any(|state| state.is_none() || *state != filled[0]) {
+            let filled: Vec<_> =
+                group.params.iter().map(|&id| self.accumulator(id).is_filled()).collect();
+            if filled.len() > 1 && filled.iter().any(|state| state.is_none() || *state != filled[0])
+            {
                 self.usage.uneven.insert(declared.name.clone());
             }
-            let gradients: Vec<_> = group.params.iter().map(|&id| self.accumulator(id).apply()).collect();
-            let updated = optimizer::step(self.program, declared, index, &gradients, even, &mut self.variables);
+            let gradients: Vec<_> =
+                group.params.iter().map(|&id| self.accumulator(id).apply()).collect();
+            let updated = optimizer::step(
+                self.program,
+                declared,
+                index,
+                &gradients,
+                even,
+                &mut self.variables,
+            );
             if self.options.finite {
                 updated.into_iter().for_each(finite::check);
             }

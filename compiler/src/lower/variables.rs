@@ -73,7 +73,8 @@ impl<'t> Variables<'t> {
     /// Every declaration must be added, in order, before any other variable.
     pub fn declare(&mut self, program: &Program, id: DeclId) {
         let declaration = &program[id];
-        let kind = if declaration.kind == DeclKind::Input { SlotKind::Input } else { SlotKind::Variable };
+        let kind =
+            if declaration.kind == DeclKind::Input { SlotKind::Input } else { SlotKind::Variable };
         let info = SlotInfo { role: Role::Declared(id), init: declaration.init.clone() };
         self.add(declaration.name.clone(), declaration.ty.clone(), kind, info);
     }
@@ -114,7 +115,8 @@ impl<'t> Variables<'t> {
         let mut graph = self.tape.graph_mut();
         // The tape adds one slot by itself.
         let any_key = Init::Randint { low: i64::MIN, high: i64::MAX };
-        let mut slots = vec![SlotInfo { role: Role::RandomKey, init: Some(any_key) }; graph.slots.len()];
+        let mut slots =
+            vec![SlotInfo { role: Role::RandomKey, init: Some(any_key) }; graph.slots.len()];
         for Variable { slot, info, versions } in self.all {
             if let [_, .., last] = versions[..] {
                 graph.updates.push((slot, last.value));

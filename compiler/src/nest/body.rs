@@ -67,7 +67,12 @@ impl<'a> Body<'a> {
     }
 
     /// Computes the points side by side, an instruction of each in turn.
-    pub fn evaluate(&self, writer: &mut Writer, points: &[Point], known: &mut Known) -> Vec<Values> {
+    pub fn evaluate(
+        &self,
+        writer: &mut Writer,
+        points: &[Point],
+        known: &mut Known,
+    ) -> Vec<Values> {
         self.evaluate_apart_from(0, writer, points, known)
     }
 

@@ -78,7 +78,8 @@ fn delay_leaves(nest: &mut Nest) {
     let size = nest.body.len();
     let inner = nest.body.iter().map(|expr| operands(&expr.kind)).enumerate();
     let inner = inner.filter(|(_, operands)| !operands.is_empty());
-    let wanted = inner.flat_map(|(index, operands)| operands.into_iter().chain([ExprId::new(index)]));
+    let wanted =
+        inner.flat_map(|(index, operands)| operands.into_iter().chain([ExprId::new(index)]));
     let (mut places, mut body) = (vec![None; size], Vec::with_capacity(size));
     for id in wanted.chain((0..size).map(ExprId::new)) {
         places[id.index()].get_or_insert_with(|| {

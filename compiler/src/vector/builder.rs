@@ -76,7 +76,8 @@ impl Builder {
     /// hides the latency of the others. No run holds a loop or reads what another writes.
     pub fn interleave(&mut self, starts: &[usize]) {
         let body = &mut self.function.body;
-        let mut runs: Vec<_> = starts.iter().rev().map(|&at| body.split_off(at).into_iter()).collect();
+        let mut runs: Vec<_> =
+            starts.iter().rev().map(|&at| body.split_off(at).into_iter()).collect();
         while runs.iter().any(|run| run.len() > 0) {
             body.extend(runs.iter_mut().rev().filter_map(Iterator::next));
         }

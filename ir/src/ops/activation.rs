@@ -12,7 +12,9 @@ pub fn operations() -> Vec<Operation> {
     vec![
         op("relu", "input, inplace=false!", |c| Ok(relu(c.numeric("input")?))),
         op("relu6", "input, inplace=false!", |c| Ok(between(c.float("input")?, 0.0, 6.0))),
-        op("hardtanh", "input, min_val=-1, max_val=1, inplace=false!", |c| clamp(c, "min_val", "max_val")),
+        op("hardtanh", "input, min_val=-1, max_val=1, inplace=false!", |c| {
+            clamp(c, "min_val", "max_val")
+        }),
         op("hardsigmoid", "input, inplace=false!", |c| Ok(hard_sigmoid(c.float("input")?))),
         op("hardswish", "input, inplace=false!", |c| c.float("input").map(|x| x * hard_sigmoid(x))),
         op("leaky_relu", "input, negative_slope=0.01, inplace=false!", leaky_relu),
@@ -53,7 +55,12 @@ fn prelu<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let slope = match weight.shape()[..] {
         [] | [1] => weight.reshape(&[]).expand(&x.shape()),
         [channels] if x.shape().get(1) == Some(&channels) => weight.spread(&x.shape(), &[1]),
-        _ => refuse!(Shape, "needs one slope, or one for each channel of {}, but was given {}", x.ty(), weight.ty()),
+        _ => refuse!(
+            Shape,
+            "needs one slope, or one for each channel of {}, but was given {}",
+            x.ty(),
+            weight.ty()
+        ),
     };
     Ok(x.gt(0.0).select(x, x * slope).with_derivative([x, slope], [], |g, _, [x, slope], []| {
         [x.gt(0.0).select(g, g * slope), (g * x).replace(x.gt(0.0), 0.0)]
@@ -87,7 +94,8 @@ fn gelu<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     }
     Ok((x * (approximation(x) * 0.5 + 0.5)).with_derivative([x], [], |g, _, [x], []| {
         let x = x.again();
-        let (t, slope) = (approximation(x), x.square() * (1.5 * CUBIC * ROOT_2_OVER_PI) + 0.5 * ROOT_2_OVER_PI);
+        let (t, slope) =
+            (approximation(x), x.square() * (1.5 * CUBIC * ROOT_2_OVER_PI) + 0.5 * ROOT_2_OVER_PI);
         [g * (t * 0.5 + 0.5 + x * slope * (1.0 - t.square()))]
     }))
 }
@@ -97,7 +105,8 @@ pub fn sigmoid(x: Term<'_>) -> Term<'_> {
 }
 
 pub fn log_sigmoid(x: Term<'_>) -> Term<'_> {
-    (x.min(0.0) - (-x.abs()).exp().log1p()).with_derivative([x], [], |g, _, [x], []| [g * sigmoid(-x)])
+    (x.min(0.0) - (-x.abs()).exp().log1p())
+        .with_derivative([x], [], |g, _, [x], []| [g * sigmoid(-x)])
 }
 
 fn silu(x: Term<'_>) -> Term<'_> {
@@ -108,7 +117,8 @@ fn silu(x: Term<'_>) -> Term<'_> {
 }
 
 fn softplus<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
-    let (x, beta, threshold) = (call.float("input")?, call.number("beta")?, call.number("threshold")?);
+    let (x, beta, threshold) =
+        (call.float("input")?, call.number("beta")?, call.number("threshold")?);
     let result = (x * beta).gt(threshold).select(x, (x * beta).exp().log1p() / beta);
     Ok(result.with_derivative([x], [], move |g, _, [x], []| {
         [(x * beta).gt(threshold).select(g, g * sigmoid(x * beta))]

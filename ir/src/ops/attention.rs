@@ -21,7 +21,8 @@ fn attention<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let mut shape = q.shape();
     shape[last] = k.size(last - 1);
     within_limits(&shape)?;
-    let scale = call.optional("scale", Bound::number)?.unwrap_or((q.size(last) as f64).sqrt().recip());
+    let scale =
+        call.optional("scale", Bound::number)?.unwrap_or((q.size(last) as f64).sqrt().recip());
     let bias = bias(call, q.dtype(), &shape)?;
     let kept = dropout_scales(bias, call.fraction("dropout_p")?)?;
 
@@ -35,13 +36,22 @@ fn attention<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let weighted = product(powers * kept, v);
     let result = weighted * share.repeat_along(&weighted.shape(), &[last]);
 
-    Ok(result.with_derivative([q, k, v, bias], [shift, share, kept], move |g, _, [q, k, v, bias], [shift, share, kept]| {
-        let [shift, share] = [shift, share].map(|row| row.repeat_along(&bias.shape(), &[last]));
-        let weights = (product(q.again(), transposed(k)) * scale + bias - shift).exp() * share;
-        let of_weights = product(g, transposed(v)) * kept;
-        let of_scores = weights * (of_weights - total(weights * of_weights, last));
-        [product(of_scores, k) * scale, product(transposed(of_scores), q) * scale, product(transposed(weights * kept), g), of_scores]
-    }))
+    Ok(result.with_derivative(
+        [q, k, v, bias],
+        [shift, share, kept],
+        move |g, _, [q, k, v, bias], [shift, share, kept]| {
+            let [shift, share] = [shift, share].map(|row| row.repeat_along(&bias.shape(), &[last]));
+            let weights = (product(q.again(), transposed(k)) * scale + bias - shift).exp() * share;
+            let of_weights = product(g, transposed(v)) * kept;
+            let of_scores = weights * (of_weights - total(weights * of_weights, last));
+            [
+                product(of_scores, k) * scale,
+                product(transposed(of_scores), q) * scale,
+                product(transposed(weights * kept), g),
+                of_scores,
+            ]
+        },
+    ))
 }
 
 /// The queries, keys and values, with the same leading axes.
@@ -50,14 +60,18 @@ fn operands<'t>(call: &Call<'_, 't>) -> Result<[Term<'t>; 3]> {
     let other = |name| -> Result<Term<'t>> {
         let x = ranked(call.typed(name, q.dtype())?, 2..=usize::MAX)?;
         match (call.flag("enable_gqa")?, x.rank().checked_sub(3), q.rank().checked_sub(3)) {
-            (true, Some(own), Some(heads)) if x.size(own) > 0 => repeat_axis(x, own, q.size(heads) / x.size(own), own + 1),
+            (true, Some(own), Some(heads)) if x.size(own) > 0 => {
+                repeat_axis(x, own, q.size(heads) / x.size(own), own + 1)
+            }
             _ => Ok(x),
         }
     };
     let all = [q, other("key")?, other("value")?];
     let shapes = all.map(Term::shape);
-    let [(q_batch, q_last), (k_batch, k_last), (v_batch, v_last)] = shapes.each_ref().map(|shape| shape.split_at(shape.len() - 2));
-    let batch = broadcast_shapes(q_batch, k_batch).and_then(|batch| broadcast_shapes(&batch, v_batch));
+    let [(q_batch, q_last), (k_batch, k_last), (v_batch, v_last)] =
+        shapes.each_ref().map(|shape| shape.split_at(shape.len() - 2));
+    let batch =
+        broadcast_shapes(q_batch, k_batch).and_then(|batch| broadcast_shapes(&batch, v_batch));
     let Some(batch) = batch.filter(|_| q_last[1] == k_last[1] && k_last[0] == v_last[0]) else {
         let [q, k, v] = all.map(Term::ty);
         refuse!(Shape, "cannot match the queries {q}, the keys {k} and the values {v}");
@@ -67,15 +81,19 @@ fn operands<'t>(call: &Call<'_, 't>) -> Result<[Term<'t>; 3]> {
 
 /// What is added to the scores.
 fn bias<'t>(call: &Call<'_, 't>, dtype: DType, shape: &[usize]) -> Result<Term<'t>> {
-    let barrier = |allowed: Term<'t>| allowed.select(call.tape.fill(dtype, &[], 0.0), f64::NEG_INFINITY);
+    let barrier =
+        |allowed: Term<'t>| allowed.select(call.tape.fill(dtype, &[], 0.0), f64::NEG_INFINITY);
     let zeros = call.tape.fill(dtype, shape, 0.0);
-    let bias = match (call.optional("attn_mask", |_, name| call.tensor(name))?, call.flag("is_causal")?) {
-        (None, false) => zeros,
-        (None, true) => barrier(zeros.positions(shape.len() - 1).le(zeros.positions(shape.len() - 2))),
-        (Some(mask), false) if mask.dtype() == DType::Bool => barrier(mask),
-        (Some(_), false) => call.typed("attn_mask", dtype)?,
-        (Some(_), true) => refuse!(Argument, "takes `attn_mask` or `is_causal`, not both"),
-    };
+    let bias =
+        match (call.optional("attn_mask", |_, name| call.tensor(name))?, call.flag("is_causal")?) {
+            (None, false) => zeros,
+            (None, true) => {
+                barrier(zeros.positions(shape.len() - 1).le(zeros.positions(shape.len() - 2)))
+            }
+            (Some(mask), false) if mask.dtype() == DType::Bool => barrier(mask),
+            (Some(_), false) => call.typed("attn_mask", dtype)?,
+            (Some(_), true) => refuse!(Argument, "takes `attn_mask` or `is_causal`, not both"),
+        };
     expanded(bias, shape)
 }
 

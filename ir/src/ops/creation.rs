@@ -60,13 +60,18 @@ fn eye<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
 
 fn arange<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let zero = Arg::Int(0);
-    let (start, end) = if call.is_given("end") { (call.arg("start"), "end") } else { (&zero, "start") };
+    let (start, end) =
+        if call.is_given("end") { (call.arg("start"), "end") } else { (&zero, "start") };
     let step = call.number("step")?;
     call.require("step", step != 0.0 && step.is_finite(), "a number other than 0")?;
     let (count, first, step) = match (start, call.arg(end), call.arg("step")) {
         (&Arg::Int(start), &Arg::Int(end), &Arg::Int(step)) => {
             let distance = (i128::from(end) - i128::from(start)) * i128::from(step.signum());
-            let count = if distance < 0 { -1.0 } else { distance.unsigned_abs().div_ceil(step.unsigned_abs().into()) as f64 };
+            let count = if distance < 0 {
+                -1.0
+            } else {
+                distance.unsigned_abs().div_ceil(step.unsigned_abs().into()) as f64
+            };
             (count, Scalar::I64(start), Scalar::I64(step))
         }
         _ => {
@@ -77,8 +82,13 @@ fn arange<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     call.require(end, count >= 0.0, "a number that the steps lead to")?;
     let shape = [count as usize];
     within_limits(&shape)?;
-    let numbers = call.tape.iota(first.dtype(), &shape, 0) * call.tape.fill_with(&shape, step) + call.tape.fill_with(&shape, first);
-    numeric(numbers.cast(call.dtype_or(if first.dtype().is_float() { DType::F32 } else { DType::I64 })?))
+    let numbers = call.tape.iota(first.dtype(), &shape, 0) * call.tape.fill_with(&shape, step)
+        + call.tape.fill_with(&shape, first);
+    numeric(numbers.cast(call.dtype_or(if first.dtype().is_float() {
+        DType::F32
+    } else {
+        DType::I64
+    })?))
 }
 
 fn linspace<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
@@ -91,7 +101,9 @@ fn linspace<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
 fn tensor<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     fn has_shape(arg: &Arg, shape: &[usize]) -> bool {
         match (arg, shape.split_first()) {
-            (Arg::List(items), Some((&size, inner))) => items.len() == size && items.iter().all(|item| has_shape(item, inner)),
+            (Arg::List(items), Some((&size, inner))) => {
+                items.len() == size && items.iter().all(|item| has_shape(item, inner))
+            }
             (arg, first) => first.is_none() && !matches!(arg, Arg::List(_)),
         }
     }
@@ -101,7 +113,11 @@ fn tensor<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
         shape.push(items.len());
         first = items.first();
     }
-    call.require("data", shape.len() <= MAX_RANK && has_shape(data, &shape), "lists of equal lengths")?;
+    call.require(
+        "data",
+        shape.len() <= MAX_RANK && has_shape(data, &shape),
+        "lists of equal lengths",
+    )?;
     let mut leaves = Vec::new();
     data.for_each_leaf(&mut |leaf| leaves.push(leaf));
     let are_truths = !leaves.is_empty() && leaves.iter().all(|leaf| matches!(leaf, Arg::Bool(_)));

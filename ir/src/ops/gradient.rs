@@ -19,9 +19,12 @@ fn with_gradient<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let upstream = call.shaped("upstream", x.dtype(), &x.shape())?.value;
     let (inputs, gradients) = (call.tensors("inputs")?, call.tensors("gradients")?);
     call.require("gradients", gradients.len() == inputs.len(), "one tensor for each of `inputs`")?;
-    if let Some((input, gradient)) = inputs.iter().zip(&gradients).find(|(input, gradient)| input.ty() != gradient.ty()) {
+    if let Some((input, gradient)) =
+        inputs.iter().zip(&gradients).find(|(input, gradient)| input.ty() != gradient.ty())
+    {
         refuse!(Shape, "is given {} as the gradient of {}", gradient.ty(), input.ty());
     }
-    let [inputs, gradients] = [inputs, gradients].map(|terms| terms.iter().map(|term| term.value).collect());
+    let [inputs, gradients] =
+        [inputs, gradients].map(|terms| terms.iter().map(|term| term.value).collect());
     Ok(x.differentiated_by(Derivative::Traced { inputs, upstream, gradients }))
 }

@@ -17,16 +17,20 @@ pub fn operations() -> Vec<Operation> {
 }
 
 fn pixel_shuffle<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
-    let (x, factor) = (ranked(call.tensor("input")?, 3..=usize::MAX)?, call.window("upscale_factor", 1, 1)?[0]);
+    let (x, factor) =
+        (ranked(call.tensor("input")?, 3..=usize::MAX)?, call.window("upscale_factor", 1, 1)?[0]);
     let shape = x.shape();
     let (batch, &[channels, rows, columns]) = shape.split_last_chunk().expect("it has three axes");
     if !channels.is_multiple_of(factor * factor) {
         refuse!(Shape, "needs channels that {} divides, but was given {}", factor * factor, x.ty());
     }
     let channels = channels / (factor * factor);
-    let order: Vec<usize> = (0..batch.len()).chain([0, 3, 1, 4, 2].map(|axis| batch.len() + axis)).collect();
+    let order: Vec<usize> =
+        (0..batch.len()).chain([0, 3, 1, 4, 2].map(|axis| batch.len() + axis)).collect();
     let apart = x.reshape(&[batch, &[channels, factor, factor, rows, columns]].concat());
-    Ok(apart.permute(&order).reshape(&[batch, &[channels, rows * factor, columns * factor]].concat()))
+    Ok(apart
+        .permute(&order)
+        .reshape(&[batch, &[channels, rows * factor, columns * factor]].concat()))
 }
 
 fn interpolate<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
@@ -35,8 +39,14 @@ fn interpolate<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     if call.choice("mode", &["area", "bicubic", "nearest-exact"]).is_ok() {
         refuse!(Unsupported, "supports only the nearest and the linear modes");
     }
-    let is_linear = call.choice("mode", &["nearest", ["linear", "bilinear", "trilinear"][rank - 1]])? != "nearest";
-    call.require("align_corners", is_linear || !call.is_given("align_corners"), "nothing in the nearest mode")?;
+    let is_linear = call
+        .choice("mode", &["nearest", ["linear", "bilinear", "trilinear"][rank - 1]])?
+        != "nearest";
+    call.require(
+        "align_corners",
+        is_linear || !call.is_given("align_corners"),
+        "nothing in the nearest mode",
+    )?;
     let aligns = call.optional("align_corners", Bound::flag)?.unwrap_or(false);
     if call.is_given("size") == call.is_given("scale_factor") {
         refuse!(Argument, "needs either `size` or `scale_factor`");
@@ -48,7 +58,11 @@ fn interpolate<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
             (count, size as f64 / count as f64)
         } else {
             let factors = call.numbers("scale_factor")?;
-            call.require("scale_factor", [1, rank].contains(&factors.len()), "one number, or one for each axis of the image")?;
+            call.require(
+                "scale_factor",
+                [1, rank].contains(&factors.len()),
+                "one number, or one for each axis of the image",
+            )?;
             let factor = factors[index % factors.len()];
             ((size as f64 * factor) as usize, factor.recip())
         };
@@ -58,7 +72,11 @@ fn interpolate<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
         x = if is_linear {
             let step = if aligns { (size - 1) as f64 / (count - 1).max(1) as f64 } else { step };
             let half = if aligns { 0.0 } else { 0.5 };
-            blended(x, axis, (0..count).map(|at| ((at as f64 + half) * step - half).max(0.0)).collect())
+            blended(
+                x,
+                axis,
+                (0..count).map(|at| ((at as f64 + half) * step - half).max(0.0)).collect(),
+            )
         } else if count.is_multiple_of(size) && step == size as f64 / count as f64 {
             repeat_axis(x, axis, count / size, axis + 1)?
         } else {
@@ -71,7 +89,10 @@ fn interpolate<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
 
 fn vector<'t>(like: Term<'t>, dtype: DType, numbers: Vec<f64>) -> Term<'t> {
     let ty = TensorType::new(dtype, &[numbers.len()]);
-    like.tape.literal(Data::from_scalars(ty, numbers.into_iter().map(|number| Scalar::from_f64(dtype, number))))
+    like.tape.literal(Data::from_scalars(
+        ty,
+        numbers.into_iter().map(|number| Scalar::from_f64(dtype, number)),
+    ))
 }
 
 /// The slices at these places, rounded down. One beyond the end is the last.

@@ -10,7 +10,11 @@ use crate::types::DType;
 
 pub fn operations() -> Vec<Operation> {
     vec![
-        op("embedding", "input, weight, padding_idx=none, max_norm=none!, norm_type=2!, scale_grad_by_freq=false!, sparse=false!", embedding),
+        op(
+            "embedding",
+            "input, weight, padding_idx=none, max_norm=none!, norm_type=2!, scale_grad_by_freq=false!, sparse=false!",
+            embedding,
+        ),
         op("index_select", "input, dim, index", |c| {
             let (x, axis, index) = with_vector(c, c.tensor("input")?)?;
             Ok(x.index_select(axis, index))
@@ -35,7 +39,10 @@ fn embedding<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let mut found = table.index_select(0, flat);
     if let Some(padding) = call.optional("padding_idx", Bound::int)? {
         call.require("padding_idx", (-rows..rows).contains(&padding), "a row of `weight`")?;
-        found = flat.eq(padding.rem_euclid(rows)).spread(&found.shape(), &[0]).select(found.detach(), found);
+        found = flat
+            .eq(padding.rem_euclid(rows))
+            .spread(&found.shape(), &[0])
+            .select(found.detach(), found);
     }
     Ok(found.reshape(&[&index.shape()[..], &[table.size(1)]].concat()))
 }
@@ -51,7 +58,11 @@ fn index_add<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let mut shape = x.shape();
     shape[axis] = index.size(0);
     let scale = call.tape.fill_with(&shape, call.scalar("alpha", x.dtype())?);
-    Ok(x.scatter_add(axis, index.spread(&shape, &[axis]), call.shaped("source", x.dtype(), &shape)? * scale))
+    Ok(x.scatter_add(
+        axis,
+        index.spread(&shape, &[axis]),
+        call.shaped("source", x.dtype(), &shape)? * scale,
+    ))
 }
 
 /// The part of `x` that `index` covers on every axis but `free`.

@@ -12,20 +12,48 @@ use crate::types::DType;
 
 pub fn operations() -> Vec<Operation> {
     vec![
-        op("mse_loss", "input, target, size_average=none!, reduce=none!, reduction='mean', weight=none!", |c| reduced(c, error(c)?.square())),
-        op("l1_loss", "input, target, size_average=none!, reduce=none!, reduction='mean', weight=none!", |c| reduced(c, error(c)?.abs())),
-        op("smooth_l1_loss", "input, target, size_average=none!, reduce=none!, reduction='mean', beta=1", |c| reduced(c, smooth_l1(error(c)?, c.non_negative("beta")?))),
+        op(
+            "mse_loss",
+            "input, target, size_average=none!, reduce=none!, reduction='mean', weight=none!",
+            |c| reduced(c, error(c)?.square()),
+        ),
+        op(
+            "l1_loss",
+            "input, target, size_average=none!, reduce=none!, reduction='mean', weight=none!",
+            |c| reduced(c, error(c)?.abs()),
+        ),
+        op(
+            "smooth_l1_loss",
+            "input, target, size_average=none!, reduce=none!, reduction='mean', beta=1",
+            |c| reduced(c, smooth_l1(error(c)?, c.non_negative("beta")?)),
+        ),
         op("huber_loss", "input, target, reduction='mean', delta=1, weight=none!", |c| {
             let delta = c.non_negative("delta")?;
             reduced(c, smooth_l1(error(c)?, delta) * delta)
         }),
-        op("binary_cross_entropy", "input, target, weight=none, size_average=none!, reduce=none!, reduction='mean'", binary_cross_entropy),
-        op("binary_cross_entropy_with_logits", "input, target, weight=none, size_average=none!, reduce=none!, reduction='mean', pos_weight=none", binary_cross_entropy_with_logits),
-        op("nll_loss", "input, target, weight=none, size_average=none!, ignore_index=-100, reduce=none!, reduction='mean'", |c| {
-            let (x, axis) = with_classes(c)?;
-            of_labels(c, x, axis, 0.0)
-        }),
-        op("cross_entropy", "input, target, weight=none, size_average=none!, ignore_index=-100, reduce=none!, reduction='mean', label_smoothing=0", cross_entropy),
+        op(
+            "binary_cross_entropy",
+            "input, target, weight=none, size_average=none!, reduce=none!, reduction='mean'",
+            binary_cross_entropy,
+        ),
+        op(
+            "binary_cross_entropy_with_logits",
+            "input, target, weight=none, size_average=none!, reduce=none!, reduction='mean', pos_weight=none",
+            binary_cross_entropy_with_logits,
+        ),
+        op(
+            "nll_loss",
+            "input, target, weight=none, size_average=none!, ignore_index=-100, reduce=none!, reduction='mean'",
+            |c| {
+                let (x, axis) = with_classes(c)?;
+                of_labels(c, x, axis, 0.0)
+            },
+        ),
+        op(
+            "cross_entropy",
+            "input, target, weight=none, size_average=none!, ignore_index=-100, reduce=none!, reduction='mean', label_smoothing=0",
+            cross_entropy,
+        ),
     ]
 }
 
@@ -56,7 +84,11 @@ fn smooth_l1(error: Term<'_>, beta: f64) -> Term<'_> {
 
 /// An optional factor for each element.
 fn weights<'t>(call: &Call<'_, 't>, name: &str, x: Term<'t>) -> Result<Term<'t>> {
-    if call.is_given(name) { expanded(call.typed(name, x.dtype())?, &x.shape()) } else { Ok(x.filled(1.0)) }
+    if call.is_given(name) {
+        expanded(call.typed(name, x.dtype())?, &x.shape())
+    } else {
+        Ok(x.filled(1.0))
+    }
 }
 
 fn binary_cross_entropy<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
@@ -66,16 +98,21 @@ fn binary_cross_entropy<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let x = call.float("input")?;
     let target = call.shaped("target", x.dtype(), &x.shape())?;
     let (hit, miss) = (x.log().max(LEAST_LOG), (-x).log1p().max(LEAST_LOG));
-    let losses = ((target - 1.0) * miss - target * hit).with_derivative([x, target], [hit, miss], |g, _, [x, target], [hit, miss]| {
-        [g * (x - target) / ((1.0 - x) * x).max(LEAST_SPREAD), g * (miss - hit)]
-    });
+    let losses = ((target - 1.0) * miss - target * hit).with_derivative(
+        [x, target],
+        [hit, miss],
+        |g, _, [x, target], [hit, miss]| {
+            [g * (x - target) / ((1.0 - x) * x).max(LEAST_SPREAD), g * (miss - hit)]
+        },
+    );
     reduced(call, losses * weights(call, "weight", x)?)
 }
 
 fn binary_cross_entropy_with_logits<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let x = call.float("input")?;
     let target = call.shaped("target", x.dtype(), &x.shape())?;
-    let losses = (target - 1.0) * log_sigmoid(-x) - target * weights(call, "pos_weight", x)? * log_sigmoid(x);
+    let losses = (target - 1.0) * log_sigmoid(-x)
+        - target * weights(call, "pos_weight", x)? * log_sigmoid(x);
     reduced(call, losses * weights(call, "weight", x)?)
 }
 
@@ -85,7 +122,9 @@ fn with_classes<'t>(call: &Call<'_, 't>) -> Result<(Term<'t>, usize)> {
 }
 
 fn class_weights<'t>(call: &Call<'_, 't>, x: Term<'t>, axis: usize) -> Result<Option<Term<'t>>> {
-    Ok(call.shaped_or_none("weight", x.dtype(), &[x.size(axis)])?.map(|each| each.spread(&x.shape(), &[axis])))
+    Ok(call
+        .shaped_or_none("weight", x.dtype(), &[x.size(axis)])?
+        .map(|each| each.spread(&x.shape(), &[axis])))
 }
 
 fn cross_entropy<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
@@ -94,12 +133,21 @@ fn cross_entropy<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     if !call.tensor("target")?.dtype().is_float() {
         return of_labels(call, logs, axis, smoothing);
     }
-    let target = call.shaped("target", x.dtype(), &x.shape())? * (1.0 - smoothing) + smoothing / x.size(axis) as f64;
-    reduced(call, -(logs * target * class_weights(call, x, axis)?.unwrap_or(x.filled(1.0))).sum(&[axis]))
+    let target = call.shaped("target", x.dtype(), &x.shape())? * (1.0 - smoothing)
+        + smoothing / x.size(axis) as f64;
+    reduced(
+        call,
+        -(logs * target * class_weights(call, x, axis)?.unwrap_or(x.filled(1.0))).sum(&[axis]),
+    )
 }
 
 /// A mask picks each label's element, which unlike a gather fuses with its neighbours both ways.
-fn of_labels<'t>(call: &Call<'_, 't>, logs: Term<'t>, axis: usize, smoothing: f64) -> Result<Term<'t>> {
+fn of_labels<'t>(
+    call: &Call<'_, 't>,
+    logs: Term<'t>,
+    axis: usize,
+    smoothing: f64,
+) -> Result<Term<'t>> {
     let (mut shape, ignored) = (logs.shape(), call.int("ignore_index")?);
     let classes = shape.remove(axis);
     let labels = call.shaped("target", DType::I64, &shape)?;

@@ -23,7 +23,6 @@ mod reduction;
 mod shape;
 mod slice;
 
-
 use std::fmt;
 use std::sync::LazyLock;
 
@@ -59,7 +58,25 @@ pub struct Composed<'t> {
 }
 
 static OPERATIONS: LazyLock<Vec<Operation>> = LazyLock::new(|| {
-    let families = [elementwise::operations(), activation::operations(), logic::operations(), reduction::operations(), order::operations(), shape::operations(), slice::operations(), index::operations(), product::operations(), convolution::operations(), attention::operations(), pool::operations(), image::operations(), norm::operations(), loss::operations(), creation::operations(), gradient::operations()];
+    let families = [
+        elementwise::operations(),
+        activation::operations(),
+        logic::operations(),
+        reduction::operations(),
+        order::operations(),
+        shape::operations(),
+        slice::operations(),
+        index::operations(),
+        product::operations(),
+        convolution::operations(),
+        attention::operations(),
+        pool::operations(),
+        image::operations(),
+        norm::operations(),
+        loss::operations(),
+        creation::operations(),
+        gradient::operations(),
+    ];
     families.into_iter().flatten().collect()
 });
 

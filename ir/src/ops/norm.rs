@@ -10,7 +10,11 @@ use crate::types::{Axes, DType};
 
 pub fn operations() -> Vec<Operation> {
     vec![
-        op("batch_norm", "input, running_mean, running_var, weight=none, bias=none, training=false, momentum=0.1, eps=1e-5", batch_norm),
+        op(
+            "batch_norm",
+            "input, running_mean, running_var, weight=none, bias=none, training=false, momentum=0.1, eps=1e-5",
+            batch_norm,
+        ),
         op("layer_norm", "input, normalized_shape, weight=none, bias=none, eps=1e-5", layer_norm),
         op("rms_norm", "input, normalized_shape, weight=none, eps=none", rms_norm),
         op("group_norm", "input, num_groups, weight=none, bias=none, eps=1e-5", group_norm),
@@ -19,54 +23,86 @@ pub fn operations() -> Vec<Operation> {
 }
 
 /// An optional argument with the sizes of `axes`, or `default` in that shape.
-fn setting<'t>(call: &Call<'_, 't>, name: &str, x: Term<'t>, axes: &[usize], default: f64) -> Result<Term<'t>> {
+fn setting<'t>(
+    call: &Call<'_, 't>,
+    name: &str,
+    x: Term<'t>,
+    axes: &[usize],
+    default: f64,
+) -> Result<Term<'t>> {
     let shape: Axes<usize> = axes.iter().map(|&axis| x.size(axis)).collect();
-    Ok(call.shaped_or_none(name, x.dtype(), &shape)?.unwrap_or_else(|| call.tape.fill(x.dtype(), &shape, default)))
+    Ok(call
+        .shaped_or_none(name, x.dtype(), &shape)?
+        .unwrap_or_else(|| call.tape.fill(x.dtype(), &shape, default)))
 }
 
 fn scaled_and_shifted<'t>(call: &Call<'_, 't>, x: Term<'t>, axes: &[usize]) -> Result<Term<'t>> {
-    let (weight, bias) = (setting(call, "weight", x, axes, 1.0)?, setting(call, "bias", x, axes, 0.0)?);
+    let (weight, bias) =
+        (setting(call, "weight", x, axes, 1.0)?, setting(call, "bias", x, axes, 0.0)?);
     Ok(x * weight.spread(&x.shape(), axes) + bias.spread(&x.shape(), axes))
 }
 
 /// Gives `axes` mean 0 and variance 1, and then scales and shifts by what does not change along them.
-fn standardised<'t>(x: Term<'t>, axes: &[usize], eps: f64, [weight, bias]: [Term<'t>; 2]) -> Term<'t> {
+fn standardised<'t>(
+    x: Term<'t>,
+    axes: &[usize],
+    eps: f64,
+    [weight, bias]: [Term<'t>; 2],
+) -> Term<'t> {
     let (axes, shape, count) = (Axes::from_slice(axes), x.shape(), x.count(axes));
     let offsets = centered(x, &axes);
     let precision = rsqrt(offsets.square().mean(&axes) + eps);
-    let result = offsets * (precision * weight).repeat_along(&shape, &axes) + bias.repeat_along(&shape, &axes);
-    result.with_derivative([x, weight, bias], [offsets, precision], move |g, _, [_, weight, _], [offsets, precision]| {
-        let (of_bias, of_weight) = (g.sum(&axes), (g * offsets).sum(&axes) * precision);
-        let gain = precision * weight;
-        let [gain, slope, level] = [gain, gain * precision * of_weight / -count, gain * of_bias / -count].map(|factor| factor.repeat_along(&shape, &axes));
-        [g * gain + (offsets * slope + level), of_weight, of_bias]
-    })
+    let result = offsets * (precision * weight).repeat_along(&shape, &axes)
+        + bias.repeat_along(&shape, &axes);
+    result.with_derivative(
+        [x, weight, bias],
+        [offsets, precision],
+        move |g, _, [_, weight, _], [offsets, precision]| {
+            let (of_bias, of_weight) = (g.sum(&axes), (g * offsets).sum(&axes) * precision);
+            let gain = precision * weight;
+            let [gain, slope, level] =
+                [gain, gain * precision * of_weight / -count, gain * of_bias / -count]
+                    .map(|factor| factor.repeat_along(&shape, &axes));
+            [g * gain + (offsets * slope + level), of_weight, of_bias]
+        },
+    )
 }
 
 fn plainly_standardised<'t>(x: Term<'t>, axes: &[usize], eps: f64) -> Term<'t> {
-    let kept: Axes<usize> = (0..x.rank()).filter(|axis| !axes.contains(axis)).map(|axis| x.size(axis)).collect();
+    let kept: Axes<usize> =
+        (0..x.rank()).filter(|axis| !axes.contains(axis)).map(|axis| x.size(axis)).collect();
     standardised(x, axes, eps, [1.0, 0.0].map(|value| x.tape.fill(x.dtype(), &kept, value)))
 }
 
 fn batch_norm<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let x = ranked(call.float("input")?, 2..=usize::MAX)?;
     let axes: Axes<usize> = (0..x.rank()).filter(|&axis| axis != 1).collect();
-    let (weight, bias) = (setting(call, "weight", x, &[1], 1.0)?, setting(call, "bias", x, &[1], 0.0)?);
-    let (eps, momentum, count) = (call.non_negative("eps")?, call.number("momentum")?, x.count(&axes));
+    let (weight, bias) =
+        (setting(call, "weight", x, &[1], 1.0)?, setting(call, "bias", x, &[1], 0.0)?);
+    let (eps, momentum, count) =
+        (call.non_negative("eps")?, call.number("momentum")?, x.count(&axes));
     let running = |name| call.shaped(name, x.dtype(), &[x.size(1)]).map(Term::detach);
     if !call.flag("training")? {
         let gain = weight * rsqrt(running("running_var")? + eps);
-        let [mean, gain, bias] = [running("running_mean")?, gain, bias].map(|each| each.spread(&x.shape(), &[1]));
+        let [mean, gain, bias] =
+            [running("running_mean")?, gain, bias].map(|each| each.spread(&x.shape(), &[1]));
         return Ok((x - mean) * gain + bias);
     }
     if count == 1.0 {
-        refuse!(Shape, "needs more than one value for each channel in training, but was given {}", x.ty());
+        refuse!(
+            Shape,
+            "needs more than one value for each channel in training, but was given {}",
+            x.ty()
+        );
     }
     let unbiased = centered(x, &axes).square().sum(&axes) / (count - 1.0);
     for (name, seen) in [("running_mean", x.mean(&axes)), ("running_var", unbiased)] {
         if call.is_given(name) {
             let old = running(name)?;
-            call.assign(name, if count == 0.0 { old } else { old * (1.0 - momentum) + seen * momentum }.detach())?;
+            call.assign(
+                name,
+                if count == 0.0 { old } else { old * (1.0 - momentum) + seen * momentum }.detach(),
+            )?;
         }
     }
     Ok(standardised(x, &axes, eps, [weight, bias]))
@@ -108,5 +144,6 @@ fn normalize<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let x = call.float("input")?;
     let axes = call.axes("dim", x.rank())?;
     let length = norm(x, call.number("p")?, &axes)?;
-    Ok(x / at_least(length, length.filled(call.non_negative("eps")?)).repeat_along(&x.shape(), &axes))
+    Ok(x / at_least(length, length.filled(call.non_negative("eps")?))
+        .repeat_along(&x.shape(), &axes))
 }

@@ -49,7 +49,8 @@ fn sort<'t>(call: &Call<'_, 't>) -> Result<Vec<Term<'t>>> {
 
 fn topk<'t>(call: &Call<'_, 't>) -> Result<Vec<Term<'t>>> {
     let x = ranked(call.numeric("input")?, 1..=usize::MAX)?;
-    let (axis, k, _always_sorted) = (call.axis("dim", x.rank())?, call.count("k", 0)?, call.flag("sorted")?);
+    let (axis, k, _always_sorted) =
+        (call.axis("dim", x.rank())?, call.count("k", 0)?, call.flag("sorted")?);
     if k > x.size(axis) {
         refuse!(Shape, "cannot take {k} elements from axis {axis} of {}", x.ty());
     }

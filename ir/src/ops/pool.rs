@@ -37,10 +37,16 @@ struct Windows {
 }
 
 impl Windows {
-    fn of<'t>(call: &Call<'_, 't>, rank: usize, dilations: &[usize]) -> Result<(Term<'t>, Vec<Self>)> {
+    fn of<'t>(
+        call: &Call<'_, 't>,
+        rank: usize,
+        dilations: &[usize],
+    ) -> Result<(Term<'t>, Vec<Self>)> {
         let x = ranked(call.float("input")?, rank + 1..=rank + 2)?;
-        let (taps, paddings) = (call.window("kernel_size", rank, 1)?, call.window("padding", rank, 0)?);
-        let strides = if call.is_given("stride") { call.window("stride", rank, 1)? } else { taps.clone() };
+        let (taps, paddings) =
+            (call.window("kernel_size", rank, 1)?, call.window("padding", rank, 0)?);
+        let strides =
+            if call.is_given("stride") { call.window("stride", rank, 1)? } else { taps.clone() };
         let along = |index: usize| {
             let (axis, taps, stride) = (x.rank() - rank + index, taps[index], strides[index]);
             let (size, padding, dilation) = (x.size(axis), paddings[index], dilations[index]);
@@ -49,7 +55,10 @@ impl Windows {
                 refuse!(Limit, "has a window above {MAX_TAPS}");
             }
             let overhang = if call.flag("ceil_mode")? { stride - 1 } else { 0 };
-            let Some(room) = (size + 2 * padding + overhang).checked_sub((taps - 1) * dilation + 1).filter(|_| size > 0) else {
+            let Some(room) = (size + 2 * padding + overhang)
+                .checked_sub((taps - 1) * dilation + 1)
+                .filter(|_| size > 0)
+            else {
                 refuse!(Shape, "has a window of {taps}, which does not fit in {}", x.ty());
             };
             // A window must start before the far padding.
@@ -65,11 +74,15 @@ impl Windows {
         let mut margins = vec![[0; 2]; x.rank()];
         margins[self.axis] = [self.padding, end.saturating_sub(self.padding + x.size(self.axis))];
         let x = padded(x, &margins, Scalar::from_f64(x.dtype(), outside))?;
-        Ok((0..self.taps).map(|tap| x.slice(self.axis, tap * self.dilation, self.count, self.stride as isize)).collect())
+        Ok((0..self.taps)
+            .map(|tap| x.slice(self.axis, tap * self.dilation, self.count, self.stride as isize))
+            .collect())
     }
 
     fn sum(self, x: Term<'_>) -> Result<Term<'_>> {
-        if (self.stride, self.padding) == (self.taps, 0) && self.count * self.taps <= x.size(self.axis) {
+        if (self.stride, self.padding) == (self.taps, 0)
+            && self.count * self.taps <= x.size(self.axis)
+        {
             return Ok(in_runs(x, self.axis, self.count, self.taps).sum(&[self.axis + 1]));
         }
         Ok(self.taps(x, 0.0)?.into_iter().reduce(|sum, tap| sum + tap).expect("a window has a tap"))
@@ -79,7 +92,8 @@ impl Windows {
 /// Splits the start of an axis into `count` runs of `length`.
 fn in_runs(x: Term<'_>, axis: usize, count: usize, length: usize) -> Term<'_> {
     let shape = x.shape();
-    x.narrow(axis, 0, count * length).reshape(&[&shape[..axis], &[count, length], &shape[axis + 1..]].concat())
+    x.narrow(axis, 0, count * length)
+        .reshape(&[&shape[..axis], &[count, length], &shape[axis + 1..]].concat())
 }
 
 fn max_pool<'t>(call: &Call<'_, 't>, rank: usize) -> Result<Term<'t>> {
@@ -88,9 +102,15 @@ fn max_pool<'t>(call: &Call<'_, 't>, rank: usize) -> Result<Term<'t>> {
     let is_joint = windows.iter().map(|along| along.taps).product::<usize>() <= JOINT_TAPS;
     windows.rchunks(if is_joint { rank } else { 1 }).try_fold(x, |x, together| {
         let taps = together.iter().try_fold(vec![x], |taps, along| {
-            taps.into_iter().map(|x| along.taps(x, f64::NEG_INFINITY)).collect::<Result<Vec<_>>>().map(|all| all.concat())
+            taps.into_iter()
+                .map(|x| along.taps(x, f64::NEG_INFINITY))
+                .collect::<Result<Vec<_>>>()
+                .map(|all| all.concat())
         })?;
-        Ok(taps.into_iter().reduce(|best, tap| (tap.gt(best) | tap.is_nan()).select(tap, best)).expect("a window has a tap"))
+        Ok(taps
+            .into_iter()
+            .reduce(|best, tap| (tap.gt(best) | tap.is_nan()).select(tap, best))
+            .expect("a window has a tap"))
     })
 }
 
@@ -117,7 +137,8 @@ fn avg_pool<'t>(call: &Call<'_, 't>, rank: usize) -> Result<Term<'t>> {
 
 fn adaptive_avg_pool<'t>(call: &Call<'_, 't>, rank: usize) -> Result<Term<'t>> {
     let mut x = ranked(call.float("input")?, rank + 1..=rank + 2)?;
-    for (axis, count) in (x.rank() - rank..x.rank()).zip(call.window("output_size", rank, 1)?).rev() {
+    for (axis, count) in (x.rank() - rank..x.rank()).zip(call.window("output_size", rank, 1)?).rev()
+    {
         let size = x.size(axis);
         if size == 0 {
             refuse!(Shape, "has nothing to average in {}", x.ty());

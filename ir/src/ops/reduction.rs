@@ -14,20 +14,36 @@ pub fn operations() -> Vec<Operation> {
     const SPREAD: &str = "input, dim=none, unbiased=none, keepdim=false, correction=none";
     vec![
         op("sum", TYPED, |c| reduce(c, countable(c)?, |x, axes| Ok(x.sum(axes)))).saving_nothing(),
-        op("mean", TYPED, |c| reduce(c, floating(converted(c)?)?, |x, axes| Ok(x.mean(axes)))).saving_nothing(),
+        op("mean", TYPED, |c| reduce(c, floating(converted(c)?)?, |x, axes| Ok(x.mean(axes))))
+            .saving_nothing(),
         op("var", SPREAD, |c| reduce(c, c.float("input")?, |x, axes| variance(c, x, axes))),
-        op("std", SPREAD, |c| reduce(c, c.float("input")?, |x, axes| Ok(root(variance(c, x, axes)?)))),
-        op("amax", PLAIN, |c| reduce(c, c.numeric("input")?, |x, axes| Ok(inhabited(x, axes)?.amax(axes)))),
-        op("amin", PLAIN, |c| reduce(c, c.numeric("input")?, |x, axes| Ok(inhabited(x, axes)?.amin(axes)))),
-        op("any", PLAIN, |c| reduce(c, c.tensor("input")?, |x, axes| Ok(any(x.cast(DType::Bool), axes)))),
-        op("all", PLAIN, |c| reduce(c, c.tensor("input")?, |x, axes| Ok(!any(!x.cast(DType::Bool), axes)))),
-        op("logsumexp", PLAIN, |c| reduce(c, c.float("input")?, |x, axes| Ok(log_sum_exp(x, axes)))),
+        op("std", SPREAD, |c| {
+            reduce(c, c.float("input")?, |x, axes| Ok(root(variance(c, x, axes)?)))
+        }),
+        op("amax", PLAIN, |c| {
+            reduce(c, c.numeric("input")?, |x, axes| Ok(inhabited(x, axes)?.amax(axes)))
+        }),
+        op("amin", PLAIN, |c| {
+            reduce(c, c.numeric("input")?, |x, axes| Ok(inhabited(x, axes)?.amin(axes)))
+        }),
+        op("any", PLAIN, |c| {
+            reduce(c, c.tensor("input")?, |x, axes| Ok(any(x.cast(DType::Bool), axes)))
+        }),
+        op("all", PLAIN, |c| {
+            reduce(c, c.tensor("input")?, |x, axes| Ok(!any(!x.cast(DType::Bool), axes)))
+        }),
+        op("logsumexp", PLAIN, |c| {
+            reduce(c, c.float("input")?, |x, axes| Ok(log_sum_exp(x, axes)))
+        }),
         op("vector_norm", "input, ord=2, dim=none, keepdim=false, dtype=none", |c| {
             reduce(c, floating(converted(c)?)?, |x, axes| norm(x, c.number("ord")?, axes))
         }),
-        op("cumsum", "input, dim, dtype=none", |c| along(c, countable(c)?, Term::cumsum)).saving_nothing(),
+        op("cumsum", "input, dim, dtype=none", |c| along(c, countable(c)?, Term::cumsum))
+            .saving_nothing(),
         op("softmax", "input, dim, dtype=none", |c| along(c, floating(converted(c)?)?, softmax)),
-        op("log_softmax", "input, dim, dtype=none", |c| along(c, floating(converted(c)?)?, log_softmax)),
+        op("log_softmax", "input, dim, dtype=none", |c| {
+            along(c, floating(converted(c)?)?, log_softmax)
+        }),
     ]
 }
 
@@ -41,18 +57,28 @@ fn countable<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
 }
 
 /// Reads `dim` and `keepdim`. As in PyTorch, a scalar has an axis 0, and no axes means all.
-pub fn reduce<'t>(call: &Call<'_, 't>, x: Term<'t>, combine: impl FnOnce(Term<'t>, &[usize]) -> Result<Term<'t>>) -> Result<Term<'t>> {
-    let mut axes = if call.is_given("dim") { call.axes("dim", x.rank().max(1))? } else { Axes::new() };
+pub fn reduce<'t>(
+    call: &Call<'_, 't>,
+    x: Term<'t>,
+    combine: impl FnOnce(Term<'t>, &[usize]) -> Result<Term<'t>>,
+) -> Result<Term<'t>> {
+    let mut axes =
+        if call.is_given("dim") { call.axes("dim", x.rank().max(1))? } else { Axes::new() };
     if axes.is_empty() || x.rank() == 0 {
         axes = x.all_axes();
     }
     axes.sort_unstable();
     let result = combine(x, &axes)?;
-    let kept: Shape = (0..x.rank()).map(|axis| if axes.contains(&axis) { 1 } else { x.size(axis) }).collect();
+    let kept: Shape =
+        (0..x.rank()).map(|axis| if axes.contains(&axis) { 1 } else { x.size(axis) }).collect();
     Ok(if call.flag("keepdim")? { result.reshape(&kept) } else { result })
 }
 
-fn along<'t>(call: &Call<'_, 't>, x: Term<'t>, apply: fn(Term<'t>, usize) -> Term<'t>) -> Result<Term<'t>> {
+fn along<'t>(
+    call: &Call<'_, 't>,
+    x: Term<'t>,
+    apply: fn(Term<'t>, usize) -> Term<'t>,
+) -> Result<Term<'t>> {
     let axis = call.axis("dim", x.rank().max(1))?;
     Ok(if x.rank() == 0 { apply(x.unsqueeze(0), 0).at(0, 0) } else { apply(x, axis) })
 }
@@ -86,7 +112,9 @@ fn variance<'t>(call: &Call<'_, 't>, x: Term<'t>, axes: &[usize]) -> Result<Term
 
 /// A square root whose slope at 0 is 0.
 fn root(x: Term<'_>) -> Term<'_> {
-    x.sqrt().with_derivative([x], [], |g, y, _, []| [(g / (y.replace(y.eq(0.0), 1.0) * 2.0)).replace(y.eq(0.0), 0.0)])
+    x.sqrt().with_derivative([x], [], |g, y, _, []| {
+        [(g / (y.replace(y.eq(0.0), 1.0) * 2.0)).replace(y.eq(0.0), 0.0)]
+    })
 }
 
 pub fn norm<'t>(x: Term<'t>, order: f64, axes: &[usize]) -> Result<Term<'t>> {
@@ -98,7 +126,9 @@ pub fn norm<'t>(x: Term<'t>, order: f64, axes: &[usize]) -> Result<Term<'t>> {
         f64::NEG_INFINITY => inhabited(x, axes)?.abs().amin(axes),
         _ => {
             // Powers are taken away from zero, where their slopes may be infinite.
-            let raised = |x: Term<'t>, by: f64| power(x.replace(x.eq(0.0), 1.0), by).replace(x.eq(0.0), 0f64.powf(by));
+            let raised = |x: Term<'t>, by: f64| {
+                power(x.replace(x.eq(0.0), 1.0), by).replace(x.eq(0.0), 0f64.powf(by))
+            };
             raised(raised(x.abs(), order).sum(axes), order.recip())
         }
     })
@@ -124,7 +154,8 @@ fn shifted(x: Term<'_>, axis: usize) -> Term<'_> {
 
 fn softmax(x: Term<'_>, axis: usize) -> Term<'_> {
     let powers = shifted(x, axis).exp();
-    (powers * (1.0 / total(powers, axis))).with_derivative([x], [], move |g, y, _, []| [y * (g - total(g * y, axis))])
+    (powers * (1.0 / total(powers, axis)))
+        .with_derivative([x], [], move |g, y, _, []| [y * (g - total(g * y, axis))])
 }
 
 pub fn log_softmax(x: Term<'_>, axis: usize) -> Term<'_> {

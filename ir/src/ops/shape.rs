@@ -35,7 +35,11 @@ pub fn operations() -> Vec<Operation> {
 fn reshape<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let (x, wanted) = (call.tensor("input")?, call.ints("shape")?);
     let free = wanted.iter().filter(|&&size| size == -1).count();
-    call.require("shape", free <= 1 && wanted.iter().all(|&size| size >= -1), "sizes, of which one may be -1")?;
+    call.require(
+        "shape",
+        free <= 1 && wanted.iter().all(|&size| size >= -1),
+        "sizes, of which one may be -1",
+    )?;
     let mut shape: Shape = wanted.iter().map(|size| size.unsigned_abs() as usize).collect();
     within_limits(&shape)?;
     let known: usize = shape.iter().product();
@@ -53,22 +57,27 @@ fn flatten<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let shape = if x.rank() == 0 { Shape::from_slice(&[1]) } else { x.shape() };
     let (start, end) = (call.axis("start_dim", shape.len())?, call.axis("end_dim", shape.len())?);
     call.require("end_dim", start <= end, "an axis that is not before `start_dim`")?;
-    Ok(x.reshape(&[&shape[..start], &[shape[start..=end].iter().product()], &shape[end + 1..]].concat()))
+    Ok(x.reshape(
+        &[&shape[..start], &[shape[start..=end].iter().product()], &shape[end + 1..]].concat(),
+    ))
 }
 
 fn squeeze<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let x = call.tensor("input")?;
     let axes = if call.is_given("dim") { call.axes("dim", x.rank().max(1))? } else { x.all_axes() };
-    let kept: Axes<usize> = (0..x.rank()).filter(|axis| x.size(*axis) != 1 || !axes.contains(axis)).collect();
+    let kept: Axes<usize> =
+        (0..x.rank()).filter(|axis| x.size(*axis) != 1 || !axes.contains(axis)).collect();
     Ok(x.permute(&kept))
 }
 
 fn expand<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let (x, wanted) = (call.tensor("input")?, call.ints("size")?);
-    let size = |(axis, &size): (usize, &i64)| match (size, (axis + x.rank()).checked_sub(wanted.len())) {
-        (-1, Some(own)) => Ok(x.size(own)),
-        _ => usize::try_from(size).map_err(|_| call.expected("size", "sizes, or -1 for an axis that stays")),
-    };
+    let size =
+        |(axis, &size): (usize, &i64)| match (size, (axis + x.rank()).checked_sub(wanted.len())) {
+            (-1, Some(own)) => Ok(x.size(own)),
+            _ => usize::try_from(size)
+                .map_err(|_| call.expected("size", "sizes, or -1 for an axis that stays")),
+        };
     let shape = wanted.iter().enumerate().map(size).collect::<Result<Shape>>()?;
     within_limits(&shape)?;
     expanded(x, &shape)
@@ -106,7 +115,8 @@ fn permute<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
 
 fn transpose<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let x = call.tensor("input")?;
-    let (first, second) = (call.axis("dim0", x.rank().max(1))?, call.axis("dim1", x.rank().max(1))?);
+    let (first, second) =
+        (call.axis("dim0", x.rank().max(1))?, call.axis("dim1", x.rank().max(1))?);
     let mut order = x.all_axes();
     if first != second {
         order.swap(first, second);
@@ -123,7 +133,12 @@ fn stack<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let parts = call.tensors("tensors")?;
     let axis = call.axis("dim", ranked(parts[0], 0..=MAX_RANK - 1)?.rank() + 1)?;
     if let Some(other) = parts.iter().find(|part| part.shape() != parts[0].shape()) {
-        refuse!(Shape, "needs tensors of one shape, but was given {} and {}", parts[0].ty(), other.ty());
+        refuse!(
+            Shape,
+            "needs tensors of one shape, but was given {} and {}",
+            parts[0].ty(),
+            other.ty()
+        );
     }
     joined(&parts.iter().map(|part| part.unsqueeze(axis)).collect::<Vec<_>>(), axis)
 }
@@ -140,7 +155,10 @@ fn joined<'t>(parts: &[Term<'t>], axis: usize) -> Result<Term<'t>> {
     Ok(Term::cat(parts, axis))
 }
 
-fn triangle<'t>(call: &Call<'_, 't>, keeps: fn(Term<'t>, Term<'t>) -> Term<'t>) -> Result<Term<'t>> {
+fn triangle<'t>(
+    call: &Call<'_, 't>,
+    keeps: fn(Term<'t>, Term<'t>) -> Term<'t>,
+) -> Result<Term<'t>> {
     let x = ranked(call.tensor("input")?, 2..=usize::MAX)?;
     let (row, column) = (x.rank() - 2, x.rank() - 1);
     let diagonal = call.int("diagonal")?.clamp(-(x.size(row) as i64), x.size(column) as i64);

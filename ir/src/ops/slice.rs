@@ -1,6 +1,5 @@
 //! Taking parts of a tensor, putting them back, and padding.
 
-
 use super::{Call, Operation, op, op_many};
 use crate::compose::Term;
 use crate::graph::Region;
@@ -31,7 +30,11 @@ pub fn operations() -> Vec<Operation> {
         }),
         op_many("unbind", "input, dim=0", |c| {
             let (x, axis) = with_axis(c)?;
-            Ok(even_pieces(x, axis, 1)?.into_iter().take(x.size(axis)).map(|piece| piece.at(axis, 0)).collect())
+            Ok(even_pieces(x, axis, 1)?
+                .into_iter()
+                .take(x.size(axis))
+                .map(|piece| piece.at(axis, 0))
+                .collect())
         }),
     ];
     operations.map(Operation::saving_nothing).into()
@@ -53,7 +56,8 @@ fn position(call: &Call, x: Term, axis: usize) -> Result<usize> {
 /// Python's `start:end:step` as a start, a count and a step.
 fn range(call: &Call, size: usize) -> Result<(usize, usize, usize)> {
     let bound = |name, default: usize| -> Result<usize> {
-        let from_start = |at: i64| if at < 0 { at + size as i64 } else { at }.clamp(0, size as i64) as usize;
+        let from_start =
+            |at: i64| if at < 0 { at + size as i64 } else { at }.clamp(0, size as i64) as usize;
         Ok(call.optional(name, Bound::int)?.map_or(default, from_start))
     };
     let (start, end, step) = (bound("start", 0)?, bound("end", size)?, call.count("step", 1)?);
@@ -61,7 +65,8 @@ fn range(call: &Call, size: usize) -> Result<(usize, usize, usize)> {
 }
 
 fn narrow<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
-    let ((x, axis), given, length) = (with_axis(call)?, call.int("start")?, call.count("length", 0)?);
+    let ((x, axis), given, length) =
+        (with_axis(call)?, call.int("start")?, call.count("length", 0)?);
     let start = if given < 0 { given + x.size(axis) as i64 } else { given };
     if start < 0 || start as usize + length > x.size(axis) {
         refuse!(Shape, "cannot take {length} positions from {given} on axis {axis} of {}", x.ty());
@@ -74,18 +79,32 @@ fn slice_scatter<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let (start, count, step) = range(call, x.size(axis))?;
     let mut shape = x.shape();
     shape[axis] = count;
-    replaced(x, axis, (start, if count > 1 { step } else { 1 }), call.shaped("src", x.dtype(), &shape)?)
+    replaced(
+        x,
+        axis,
+        (start, if count > 1 { step } else { 1 }),
+        call.shaped("src", x.dtype(), &shape)?,
+    )
 }
 
 fn select_scatter<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let (x, axis) = with_axis(call)?;
     let mut shape = x.shape();
     shape.remove(axis);
-    replaced(x, axis, (position(call, x, axis)?, 1), call.shaped("src", x.dtype(), &shape)?.unsqueeze(axis))
+    replaced(
+        x,
+        axis,
+        (position(call, x, axis)?, 1),
+        call.shaped("src", x.dtype(), &shape)?.unsqueeze(axis),
+    )
 }
 
-fn replaced<'t>(x: Term<'t>, axis: usize, (start, step): (usize, usize), piece: Term<'t>) -> Result<Term<'t>> {
-    
+fn replaced<'t>(
+    x: Term<'t>,
+    axis: usize,
+    (start, step): (usize, usize),
+    piece: Term<'t>,
+) -> Result<Term<'t>> {
     let mut region = Region::dense(&vec![0; x.rank()]);
     (region.start[axis], region.step[axis]) = (start, step);
     Ok(x.assemble([(region, piece)]))
@@ -98,9 +117,15 @@ fn split<'t>(call: &Call<'_, 't>) -> Result<Vec<Term<'t>>> {
         return even_pieces(x, axis, call.count(SIZES, 1)?);
     }
     let sizes = call.ints(SIZES)?;
-    let total = sizes.iter().try_fold(0usize, |total, &size| total.checked_add(size.try_into().ok()?));
+    let total =
+        sizes.iter().try_fold(0usize, |total, &size| total.checked_add(size.try_into().ok()?));
     if total != Some(x.size(axis)) || !(1..=MAX_RESULTS).contains(&sizes.len()) {
-        refuse!(Shape, "needs sizes that add up to the {} of axis {axis} of {}", x.size(axis), x.ty());
+        refuse!(
+            Shape,
+            "needs sizes that add up to the {} of axis {axis} of {}",
+            x.size(axis),
+            x.ty()
+        );
     }
     let mut end = 0;
     let piece = |&size: &i64| {
@@ -115,23 +140,37 @@ fn even_pieces(x: Term<'_>, axis: usize, size: usize) -> Result<Vec<Term<'_>>> {
     if whole.div_ceil(size) > MAX_RESULTS {
         refuse!(Limit, "would give more than {MAX_RESULTS} pieces");
     }
-    Ok((0..whole.max(1)).step_by(size).map(|start| x.narrow(axis, start, size.min(whole - start))).collect())
+    Ok((0..whole.max(1))
+        .step_by(size)
+        .map(|start| x.narrow(axis, start, size.min(whole - start)))
+        .collect())
 }
 
 fn pad<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let (mut x, amounts) = (call.tensor("input")?, call.ints("pad")?);
     let mode = call.choice("mode", &["constant", "reflect", "replicate", "circular"])?;
-    let is_valid = amounts.len().is_multiple_of(2) && amounts.len() <= 2 * x.rank() && amounts.iter().all(|amount| amount.unsigned_abs() <= MAX_ELEMENTS as u64);
+    let is_valid = amounts.len().is_multiple_of(2)
+        && amounts.len() <= 2 * x.rank()
+        && amounts.iter().all(|amount| amount.unsigned_abs() <= MAX_ELEMENTS as u64);
     call.require("pad", is_valid, "two amounts for each of the last few axes")?;
     let zero = Scalar::from_f64(x.dtype(), 0.0);
     let value = call.optional("value", |call, name| call.scalar(name, x.dtype()))?.unwrap_or(zero);
-    call.require("value", mode == "constant" || value == zero, "nothing, unless `mode` is \"constant\",")?;
+    call.require(
+        "value",
+        mode == "constant" || value == zero,
+        "nothing, unless `mode` is \"constant\",",
+    )?;
 
     let mut margins = vec![[0; 2]; x.rank()];
     for (axis, pair) in (0..x.rank()).rev().zip(amounts.chunks(2)) {
         let [before, after] = [pair[0], pair[1]].map(|amount| (-amount).max(0) as usize);
         let Some(kept) = x.size(axis).checked_sub(before + after) else {
-            refuse!(Shape, "cannot cut {} positions from axis {axis} of {}", before + after, x.ty());
+            refuse!(
+                Shape,
+                "cannot cut {} positions from axis {axis} of {}",
+                before + after,
+                x.ty()
+            );
         };
         x = x.narrow(axis, before, kept);
         margins[axis] = [pair[0], pair[1]].map(|amount| amount.max(0) as usize);
@@ -145,14 +184,24 @@ fn pad<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
 
 /// `margins` has the positions before and after each axis.
 pub fn padded<'t>(x: Term<'t>, margins: &[[usize; 2]], value: Scalar) -> Result<Term<'t>> {
-    let shape: Vec<usize> = x.shape().iter().zip(margins).map(|(size, [before, after])| before + size + after).collect();
+    let shape: Vec<usize> = x
+        .shape()
+        .iter()
+        .zip(margins)
+        .map(|(size, [before, after])| before + size + after)
+        .collect();
     within_limits(&shape)?;
     let start: Vec<usize> = margins.iter().map(|[before, _]| *before).collect();
     Ok(x.tape.fill_with(&shape, value).assemble([(Region::dense(&start), x)]))
 }
 
 /// Pads one axis with the tensor's own elements.
-fn continued<'t>(x: Term<'t>, axis: usize, [before, after]: [usize; 2], mode: &str) -> Result<Term<'t>> {
+fn continued<'t>(
+    x: Term<'t>,
+    axis: usize,
+    [before, after]: [usize; 2],
+    mode: &str,
+) -> Result<Term<'t>> {
     let (size, most) = (x.size(axis), before.max(after));
     let repeated = |at: usize, count: usize| {
         let mut shape = x.shape();
@@ -160,10 +209,17 @@ fn continued<'t>(x: Term<'t>, axis: usize, [before, after]: [usize; 2], mode: &s
         x.at(axis, at).repeat_along(&shape, &[axis])
     };
     let (first, last) = match mode {
-        "reflect" if most < size => (x.narrow(axis, 1, before).flip(axis), x.narrow(axis, size - 1 - after, after).flip(axis)),
-        "circular" if most <= size => (x.narrow(axis, size - before, before), x.narrow(axis, 0, after)),
+        "reflect" if most < size => (
+            x.narrow(axis, 1, before).flip(axis),
+            x.narrow(axis, size - 1 - after, after).flip(axis),
+        ),
+        "circular" if most <= size => {
+            (x.narrow(axis, size - before, before), x.narrow(axis, 0, after))
+        }
         "replicate" if size > 0 => (repeated(0, before), repeated(size - 1, after)),
-        _ => refuse!(Shape, "cannot pad axis {axis} of {} by {most} in the mode \"{mode}\"", x.ty()),
+        _ => {
+            refuse!(Shape, "cannot pad axis {axis} of {} by {most} in the mode \"{mode}\"", x.ty())
+        }
     };
     Ok(Term::cat(&[first, x, last], axis))
 }

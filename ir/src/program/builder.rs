@@ -69,7 +69,8 @@ impl Builder {
 
     pub fn declare(&mut self, declaration: Declaration) -> Option<DeclId> {
         let Declaration { name, kind, span, .. } = &declaration;
-        let checked = declaration.validate()
+        let checked = declaration
+            .validate()
             .and_then(|()| claim(&mut self.declared, name, span))
             .and_then(|()| match kind {
                 DeclKind::Input => Ok(()),
@@ -254,14 +255,14 @@ fn claim(names: &mut FxHashMap<Arc<str>, Span>, name: &Arc<str>, span: &Span) ->
 }
 
 impl Declaration {
-pub fn validate(&self) -> Result<()> {
-let Self { kind, ty, requires_grad, init, .. } = self;
-within_limits(&ty.shape)?;
-if !ty.dtype.is_float() && (*requires_grad || *kind == DeclKind::Param) {
-refuse!(Type, "is {ty}, but only floats can have gradients");
-}
-init.as_ref().map_or(Ok(()), |init| init.check(ty))
-}
+    pub fn validate(&self) -> Result<()> {
+        let Self { kind, ty, requires_grad, init, .. } = self;
+        within_limits(&ty.shape)?;
+        if !ty.dtype.is_float() && (*requires_grad || *kind == DeclKind::Param) {
+            refuse!(Type, "is {ty}, but only floats can have gradients");
+        }
+        init.as_ref().map_or(Ok(()), |init| init.check(ty))
+    }
 }
 
 fn check_optimizer(

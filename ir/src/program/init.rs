@@ -107,14 +107,14 @@ impl Init {
     }
 
     /// The initial value of the tensor called `name`, which depends on nothing else.
-pub fn draw(&self, ty: &TensorType, seed: u64, name: &str) -> Data {
-let mut bytes = vec![0; ty.bytes()];
-self.draw_into(ty, seed, name, &mut bytes);
-Data::from_bytes(ty.clone(), bytes)
-}
+    pub fn draw(&self, ty: &TensorType, seed: u64, name: &str) -> Data {
+        let mut bytes = vec![0; ty.bytes()];
+        self.draw_into(ty, seed, name, &mut bytes);
+        Data::from_bytes(ty.clone(), bytes)
+    }
 
-/// As [`Self::draw`], into bytes that are zeros so far.
-pub fn draw_into(&self, ty: &TensorType, seed: u64, name: &str, bytes: &mut [u8]) {
+    /// As [`Self::draw`], into bytes that are zeros so far.
+    pub fn draw_into(&self, ty: &TensorType, seed: u64, name: &str, bytes: &mut [u8]) {
         let key = random::key(seed, name);
         let words = |index: usize, half: u32| {
             random::words(key, (index as u64 >> 32) as u32 * 2 + half, index as u32)
@@ -138,8 +138,11 @@ pub fn draw_into(&self, ty: &TensorType, seed: u64, name: &str, bytes: &mut [u8]
         };
         match self {
             Self::Constant(value) if value.bits() == 0 => {}
-Self::Values(data) => bytes.copy_from_slice(data.bytes()),
-_ => bytes.chunks_exact_mut(ty.dtype.bytes()).enumerate().for_each(|(index, place)| draw(index).write(place)),
+            Self::Values(data) => bytes.copy_from_slice(data.bytes()),
+            _ => bytes
+                .chunks_exact_mut(ty.dtype.bytes())
+                .enumerate()
+                .for_each(|(index, place)| draw(index).write(place)),
         }
     }
 }

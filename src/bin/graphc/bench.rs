@@ -57,8 +57,12 @@ impl Bench {
         times.sort_by(f64::total_cmp);
         let (step_ms, fastest, steps) = (times[times.len() / 2], times[0], times.len());
         match self.json {
-            true => console::print(json!({ "step_ms": step_ms, "compile_ms": compile_ms, "fastest_ms": fastest, "steps": steps })),
-            false => console::print(format_args!("step     {step_ms:.3} ms (median of {steps}; fastest {fastest:.3} ms)\ncompile  {compile_ms:.1} ms")),
+            true => console::print(
+                json!({ "step_ms": step_ms, "compile_ms": compile_ms, "fastest_ms": fastest, "steps": steps }),
+            ),
+            false => console::print(format_args!(
+                "step     {step_ms:.3} ms (median of {steps}; fastest {fastest:.3} ms)\ncompile  {compile_ms:.1} ms"
+            )),
         }
     }
 }
@@ -91,7 +95,11 @@ impl Profile {
     pub fn perform(self) -> Outcome {
         let profile = profile(&mut self.compiling.load(&self.input.program()?)?)?;
         if !self.json {
-            return if self.all { console::print(format_args!("{profile:#}")) } else { console::print(profile) };
+            return if self.all {
+                console::print(format_args!("{profile:#}"))
+            } else {
+                console::print(profile)
+            };
         }
         let kernels = profile.kernels.iter().map(|kernel| {
             json!({

@@ -10,7 +10,9 @@ use crate::options::{Deny, Input};
 
 /// Find freed buffers, broken gradients and other mistakes, without data
 #[derive(Args)]
-#[command(after_help = "Examples:\n  graphc check step.gir\n  graphc check step.gir --eager --json")]
+#[command(
+    after_help = "Examples:\n  graphc check step.gir\n  graphc check step.gir --eager --json"
+)]
 pub struct Check {
     #[command(flatten)]
     input: Input,
@@ -35,13 +37,20 @@ impl Check {
         if self.deny.is_some() {
             found = found.into_iter().map(Diagnostic::denied).collect();
         }
-        let errors = found.iter().filter(|diagnostic| diagnostic.severity() == Severity::Error).count();
+        let errors =
+            found.iter().filter(|diagnostic| diagnostic.severity() == Severity::Error).count();
         if self.json {
             console::print(json!({ "diagnostics": console::diagnostics_json(&found) }))?;
         } else {
             console::show_diagnostics(&found);
-            let count = |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-            console::tell(format_args!("{}: {}, {}", self.input.name(), count(errors, "error"), count(found.len() - errors, "warning")));
+            let count =
+                |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+            console::tell(format_args!(
+                "{}: {}, {}",
+                self.input.name(),
+                count(errors, "error"),
+                count(found.len() - errors, "warning")
+            ));
             if let Some(first) = found.first() {
                 console::tell(format_args!("For more, run `graphc explain {}`.", first.code()));
             }
@@ -52,7 +61,9 @@ impl Check {
 
 /// Give a .gir file the standard layout, in place, keeping its comments
 #[derive(Args)]
-#[command(after_help = "Examples:\n  graphc fmt step.gir\n  graphc fmt - < step.gir    Print it instead")]
+#[command(
+    after_help = "Examples:\n  graphc fmt step.gir\n  graphc fmt - < step.gir    Print it instead"
+)]
 pub struct Format {
     #[command(flatten)]
     input: Input,
@@ -66,10 +77,14 @@ impl Format {
         let (name, bytes) = (self.input.name(), self.input.bytes()?);
         let text = Program::format(&name, &bytes)?;
         match (self.check, text.as_bytes() == bytes) {
-            (true, false) => Err(Failure::Wrong(format!("{name} does not have the standard layout"))),
+            (true, false) => {
+                Err(Failure::Wrong(format!("{name} does not have the standard layout")))
+            }
             (false, _) if self.input.is_stdin() => console::print(text.trim_end()),
             (_, true) => Ok(()),
-            (false, false) => Ok(graphc::data::write_atomically(&self.input.file, |out| out.write_all(text.as_bytes()))?),
+            (false, false) => Ok(graphc::data::write_atomically(&self.input.file, |out| {
+                out.write_all(text.as_bytes())
+            })?),
         }
     }
 }

@@ -36,7 +36,9 @@ pub fn show_diagnostics(diagnostics: &[Diagnostic]) {
 
 pub fn diagnostics_json(diagnostics: &[Diagnostic]) -> Value {
     let each = |diagnostic: &Diagnostic| {
-        let labels = diagnostic.labels().map(|(at, message)| json!({ "line": at.line(), "message": message }));
+        let labels = diagnostic
+            .labels()
+            .map(|(at, message)| json!({ "line": at.line(), "message": message }));
         json!({
             "code": diagnostic.code(),
             "severity": diagnostic.severity().to_string(),
@@ -50,5 +52,3 @@ pub fn diagnostics_json(diagnostics: &[Diagnostic]) -> Value {
     };
     diagnostics.iter().map(each).collect()
 }
-
-

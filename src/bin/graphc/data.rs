@@ -25,21 +25,38 @@ impl Inputs {
             let found = data.view().ty();
             let batches = match found.shape().split_first() {
                 _ if found == ty => None,
-                Some((&count @ 1.., rest)) if found.dtype() == ty.dtype() && rest == ty.shape() => Some(count),
-                _ => return Err(Failure::Wrong(format!("`{name}` is {ty}, but its data is {found}: give that type, or one more leading axis for a batch each step"))),
+                Some((&count @ 1.., rest)) if found.dtype() == ty.dtype() && rest == ty.shape() => {
+                    Some(count)
+                }
+                _ => {
+                    return Err(Failure::Wrong(format!(
+                        "`{name}` is {ty}, but its data is {found}: give that type, or one more leading axis for a batch each step"
+                    )));
+                }
             };
             inputs.push((name.to_owned(), data, batches));
         }
         for (name, ty) in program.variables() {
             match given.remove(name) {
                 Some(data) if data.view().ty() == ty => model.set(name, &data)?,
-                Some(data) => return Err(Failure::Wrong(format!("`{name}` is {ty}, but its data is {}", data.view().ty()))),
+                Some(data) => {
+                    return Err(Failure::Wrong(format!(
+                        "`{name}` is {ty}, but its data is {}",
+                        data.view().ty()
+                    )));
+                }
                 None => {}
             }
         }
         for name in given.keys() {
-            let hint = did_you_mean(name, program.inputs().chain(program.variables()).map(|(name, _)| name));
-            console::warn(format_args!("the data holds `{}`, which the program does not declare{hint}", name.escape_debug()));
+            let hint = did_you_mean(
+                name,
+                program.inputs().chain(program.variables()).map(|(name, _)| name),
+            );
+            console::warn(format_args!(
+                "the data holds `{}`, which the program does not declare{hint}",
+                name.escape_debug()
+            ));
         }
         Ok(Self(inputs))
     }
@@ -47,7 +64,9 @@ impl Inputs {
     /// Puts the inputs of the step with this number in `views`. Batches are used in rotation.
     pub fn batch<'a>(&'a self, number: usize, views: &mut Vec<(&'a str, View<'a>)>) {
         views.clear();
-        views.extend(self.0.iter().map(|(name, data, batches)| (name.as_str(), batches.map_or(data.view(), |count| data.view().row(number % count)))));
+        views.extend(self.0.iter().map(|(name, data, batches)| {
+            (name.as_str(), batches.map_or(data.view(), |count| data.view().row(number % count)))
+        }));
     }
 }
 
@@ -56,9 +75,10 @@ fn read(file: &Path) -> Outcome<BTreeMap<String, Data>> {
     if file.extension().is_none_or(|extension| !extension.eq_ignore_ascii_case("npy")) {
         return Ok(read_safetensors(file)?);
     }
-    let (name, path) = match file.to_str().and_then(|text| text.split_once('=')).filter(|_| !file.exists()) {
-        Some((name, path)) => (name.into(), Path::new(path)),
-        None => (file.file_stem().unwrap_or_default().to_string_lossy(), file),
-    };
+    let (name, path) =
+        match file.to_str().and_then(|text| text.split_once('=')).filter(|_| !file.exists()) {
+            Some((name, path)) => (name.into(), Path::new(path)),
+            None => (file.file_stem().unwrap_or_default().to_string_lossy(), file),
+        };
     Ok(BTreeMap::from([(name.into_owned(), read_npy(path)?)]))
 }

@@ -35,7 +35,9 @@ impl Failure {
             Self::Wrong(message) => (WRONG, message.clone(), &[][..]),
             Self::Usage(message) => (USAGE, message.clone(), &[][..]),
             Self::Library(error) => match error.kind() {
-                ErrorKind::Program => (WRONG, "the step cannot be compiled".into(), error.diagnostics()),
+                ErrorKind::Program => {
+                    (WRONG, "the step cannot be compiled".into(), error.diagnostics())
+                }
                 ErrorKind::Io | ErrorKind::Usage => (USAGE, error.to_string(), &[][..]),
                 _ => (WRONG, error.to_string(), &[][..]),
             },
@@ -43,7 +45,9 @@ impl Failure {
         console::show_diagnostics(diagnostics);
         console::tell_error(&message);
         if wants_json {
-            _ = console::print(json!({ "error": message, "diagnostics": console::diagnostics_json(diagnostics) }));
+            _ = console::print(
+                json!({ "error": message, "diagnostics": console::diagnostics_json(diagnostics) }),
+            );
         }
         ExitCode::from(status)
     }

@@ -10,7 +10,9 @@ use crate::options::{Compiling, Input};
 
 /// Show the memory that a step needs, and what is alive at its peak
 #[derive(Args)]
-#[command(after_help = "Examples:\n  graphc plan step.gir --budget 64MiB\n  graphc plan step.gir --why hidden")]
+#[command(
+    after_help = "Examples:\n  graphc plan step.gir --budget 64MiB\n  graphc plan step.gir --why hidden"
+)]
 pub struct Plan {
     #[command(flatten)]
     input: Input,
@@ -29,22 +31,37 @@ impl Plan {
         let program = self.input.program()?;
         let memory = self.compiling.plan(&program)?.memory();
         let Some(wanted) = self.why else {
-            return if self.json { console::print(to_json(&memory)) } else { console::print(memory) };
+            return if self.json {
+                console::print(to_json(&memory))
+            } else {
+                console::print(memory)
+            };
         };
-        if wanted.parse::<u32>().is_err() && program.inputs().chain(program.variables()).all(|(name, _)| name != wanted) {
+        if wanted.parse::<u32>().is_err()
+            && program.inputs().chain(program.variables()).all(|(name, _)| name != wanted)
+        {
             program.watch(&wanted).map_err(|unknown| Failure::Usage(unknown.to_string()))?;
         }
-        let is_wanted = |buffer: &&Buffer| buffer.made_by.result.as_ref() == Some(&wanted) || wanted.parse() == Ok(buffer.made_by.location.line());
-        let found: Vec<_> = memory.buffers.iter().filter(is_wanted).map(Buffer::to_string).collect();
+        let is_wanted = |buffer: &&Buffer| {
+            buffer.made_by.result.as_ref() == Some(&wanted)
+                || wanted.parse() == Ok(buffer.made_by.location.line())
+        };
+        let found: Vec<_> =
+            memory.buffers.iter().filter(is_wanted).map(Buffer::to_string).collect();
         match found.is_empty() {
-            true => console::print(format_args!("Nothing of `{wanted}` is kept in the arena: it is persistent, a view, not needed, or made and used inside one stage.")),
+            true => console::print(format_args!(
+                "Nothing of `{wanted}` is kept in the arena: it is persistent, a view, not needed, or made and used inside one stage."
+            )),
             false => console::print(found.join("\n\n")),
         }
     }
 }
 
 fn to_json(memory: &Memory) -> Value {
-    let peak = memory.peak_lines.iter().map(|line| json!({ "line": line.location.line(), "bytes": line.bytes }));
+    let peak = memory
+        .peak_lines
+        .iter()
+        .map(|line| json!({ "line": line.location.line(), "bytes": line.bytes }));
     let retention = memory.retention.iter().map(|pass| {
         let kept = pass.kept.iter().map(|kept| json!({ "line": kept.location.line(), "name": kept.name, "bytes": kept.bytes, "for_line": kept.for_pass.line() }));
         json!({ "line": pass.pass.line(), "kept": kept.collect::<Value>() })
@@ -82,7 +99,9 @@ enum Pass {
 
 /// Print a step as it stands after one of the compiler's passes
 #[derive(Args)]
-#[command(after_help = "Examples:\n  graphc dump step.gir --after fuse\n  graphc dump step.gir --after asm")]
+#[command(
+    after_help = "Examples:\n  graphc dump step.gir --after fuse\n  graphc dump step.gir --after asm"
+)]
 pub struct Dump {
     #[command(flatten)]
     input: Input,

@@ -44,7 +44,9 @@ enum Command {
     Fmt(check::Format),
     Explain(check::Explain),
     /// Print a shell's completions
-    #[command(after_help = "Example:\n  graphc completions bash > ~/.local/share/bash-completion/completions/graphc")]
+    #[command(
+        after_help = "Example:\n  graphc completions bash > ~/.local/share/bash-completion/completions/graphc"
+    )]
     Completions {
         /// The shell to complete for
         shell: clap_complete::Shell,

@@ -25,7 +25,9 @@ impl Input {
 
     pub fn bytes(&self) -> Outcome<Vec<u8>> {
         let mut bytes = Vec::new();
-        let mut read = |source: &mut dyn Read| source.take(Program::MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
+        let mut read = |source: &mut dyn Read| {
+            source.take(Program::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)
+        };
         let result = match self.is_stdin() {
             true => read(&mut std::io::stdin()),
             false => std::fs::File::open(&self.file).and_then(|mut file| read(&mut file)),
@@ -84,7 +86,12 @@ pub type Loaded = (Model<'static>, Step<Named, Named>);
 impl Compiling {
     pub fn builder(&self) -> Builder<'static> {
         let warnings = if self.deny.is_some() { Warnings::Deny } else { Warnings::Show };
-        let mut builder = Model::builder().seed(self.seed).warnings(warnings).stop_at_nan(self.stop_at_nan).poison(self.poison).interpret(self.interpret);
+        let mut builder = Model::builder()
+            .seed(self.seed)
+            .warnings(warnings)
+            .stop_at_nan(self.stop_at_nan)
+            .poison(self.poison)
+            .interpret(self.interpret);
         if let Some(threads) = self.threads {
             builder = builder.threads(threads.into());
         }
@@ -115,7 +122,8 @@ impl Compiling {
 pub fn parse_bytes(text: &str) -> Result<usize, String> {
     let wrong = || "expected a size such as 1048576, 512KiB, 64MiB or 1.5GB".to_owned();
     let text = text.trim().replace('_', "").to_ascii_lowercase();
-    let (number, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
+    let (number, unit) =
+        text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
     let power = "kmgt".find(unit.chars().next().unwrap_or('b')).map_or(0, |place| place + 1);
     let base: usize = match &unit[power.min(1)..] {
         "b" => 1000,
@@ -126,7 +134,9 @@ pub fn parse_bytes(text: &str) -> Result<usize, String> {
     let (number, scale) = (number.trim(), base.pow(power as u32));
     match (number.parse::<usize>(), number.parse::<f64>()) {
         (Ok(whole), _) => whole.checked_mul(scale).ok_or_else(wrong),
-        (_, Ok(part)) if (0.0..1e18).contains(&(part * scale as f64)) => Ok((part * scale as f64) as usize),
+        (_, Ok(part)) if (0.0..1e18).contains(&(part * scale as f64)) => {
+            Ok((part * scale as f64) as usize)
+        }
         _ => Err(wrong()),
     }
 }
@@ -137,7 +147,9 @@ mod tests {
 
     #[test]
     fn sizes_take_binary_and_decimal_units() {
-        for (text, bytes) in [("12", 12), ("12B", 12), ("64MiB", 64 << 20), ("1.5 k", 1536), ("2GB", 2_000_000_000)] {
+        for (text, bytes) in
+            [("12", 12), ("12B", 12), ("64MiB", 64 << 20), ("1.5 k", 1536), ("2GB", 2_000_000_000)]
+        {
             assert_eq!(parse_bytes(text), Ok(bytes));
         }
         for text in ["", "MiB", "-1", "1e9", "3 apples", "99999999999TiB", "1ib"] {

@@ -23,30 +23,51 @@ pub struct Pack {
 
 impl Pack {
     pub fn perform(self) -> Outcome {
-        let wrong = |why: &dyn std::fmt::Display| Failure::Wrong(format!("{}: {why}", self.input.name()));
+        let wrong =
+            |why: &dyn std::fmt::Display| Failure::Wrong(format!("{}: {why}", self.input.name()));
         let bytes = self.input.bytes()?;
         if bytes.len() > graphc::Program::MAX_BYTES {
             return Err(wrong(&"the file is too large"));
         }
-        let mut reader = csv::ReaderBuilder::new().trim(csv::Trim::All).from_reader(bytes.as_slice());
+        let mut reader =
+            csv::ReaderBuilder::new().trim(csv::Trim::All).from_reader(bytes.as_slice());
         let header = reader.headers().map_err(|error| wrong(&error))?.clone();
-        let rows = reader.records().collect::<Result<Vec<_>, _>>().map_err(|error| wrong(&error))?;
-        let column = |name: &str| header.iter().position(|title| title == name).ok_or_else(|| wrong(&format!("it has no column `{name}`")));
+        let rows =
+            reader.records().collect::<Result<Vec<_>, _>>().map_err(|error| wrong(&error))?;
+        let column = |name: &str| {
+            header
+                .iter()
+                .position(|title| title == name)
+                .ok_or_else(|| wrong(&format!("it has no column `{name}`")))
+        };
         let columns = [column("lower")?, column("upper")?, column("size")?];
         let mut blocks = vec![[0; 3]; rows.len()];
         for (block, row) in blocks.iter_mut().zip(&rows) {
             for (number, column) in block.iter_mut().zip(columns) {
                 let line = row.position().map_or(0, csv::Position::line);
-                *number = row[column].parse().map_err(|_| wrong(&format!("`{}` on line {line} is not a whole number of 0 or more", &header[column])))?;
+                *number = row[column].parse().map_err(|_| {
+                    wrong(&format!(
+                        "`{}` on line {line} is not a whole number of 0 or more",
+                        &header[column]
+                    ))
+                })?;
             }
         }
         let (offsets, height) = graphc::plan::pack(&blocks, self.capacity)?;
 
-        let kept = |row: &csv::StringRecord| row.iter().zip(&header).filter(|(_, title)| *title != "offset").map(|(field, _)| field.to_owned()).collect::<Vec<_>>();
+        let kept = |row: &csv::StringRecord| {
+            row.iter()
+                .zip(&header)
+                .filter(|(_, title)| *title != "offset")
+                .map(|(field, _)| field.to_owned())
+                .collect::<Vec<_>>()
+        };
         graphc::data::write_atomically(&self.out, |out| {
             let mut writer = csv::Writer::from_writer(out);
             writer.write_record(kept(&header).into_iter().chain(["offset".into()]))?;
-            rows.iter().zip(offsets).try_for_each(|(row, offset)| writer.write_record(kept(row).into_iter().chain([offset.to_string()])))?;
+            rows.iter().zip(offsets).try_for_each(|(row, offset)| {
+                writer.write_record(kept(row).into_iter().chain([offset.to_string()]))
+            })?;
             writer.flush()
         })?;
         console::print(format_args!("{} buffers in {height} bytes", rows.len()))

@@ -67,7 +67,10 @@ impl Run {
             return Err(Failure::Usage("--save-every needs --checkpoint".into()));
         }
         self.out.iter().chain(&self.checkpoint).try_for_each(|path| require_place(path))?;
-        let program = self.watch.iter().try_fold(self.input.program()?, |program, name| program.watch(name))?;
+        let program = self
+            .watch
+            .iter()
+            .try_fold(self.input.program()?, |program, name| program.watch(name))?;
         let mut loaded = self.compiling.load(&program)?;
         let inputs = Inputs::load(&self.data, &program, &mut loaded.0)?;
         if let Some(checkpoint) = &self.resume {
@@ -90,14 +93,20 @@ impl Run {
                 std::process::exit(INTERRUPTED_STATUS.into());
             }
         });
-        let style = ProgressStyle::with_template("{bar:24} {pos}/{len}  {eta} left  {wide_msg}").expect("the template is valid");
-        let bar = ProgressBar::new(self.steps as u64).with_style(style).with_position(model.runs(*step) as u64);
+        let style = ProgressStyle::with_template("{bar:24} {pos}/{len}  {eta} left  {wide_msg}")
+            .expect("the template is valid");
+        let bar = ProgressBar::new(self.steps as u64)
+            .with_style(style)
+            .with_position(model.runs(*step) as u64);
         let (mut batch, mut drawn, mut last) = (Vec::new(), Instant::now(), Vec::new());
         for done in model.runs(*step) + 1..=self.steps {
             inputs.batch(done - 1, &mut batch);
-            let outputs = model.run(*step, &batch).inspect_err(|_| bar.abandon_with_message(format!("stopped in step {done}")))?;
+            let outputs = model
+                .run(*step, &batch)
+                .inspect_err(|_| bar.abandon_with_message(format!("stopped in step {done}")))?;
             if done == self.steps {
-                last = outputs.iter().map(|(name, view)| (name.to_owned(), view.to_data())).collect();
+                last =
+                    outputs.iter().map(|(name, view)| (name.to_owned(), view.to_data())).collect();
                 break;
             }
             if drawn.elapsed() > REDRAW {
@@ -109,10 +118,15 @@ impl Run {
                 bar.finish_and_clear();
                 let path = self.checkpoint_path().cloned().unwrap_or_else(|| self.spare_path());
                 model.save(&path)?;
-                console::tell(format_args!("interrupted after step {done}; continue with --resume {}", path.display()));
+                console::tell(format_args!(
+                    "interrupted after step {done}; continue with --resume {}",
+                    path.display()
+                ));
                 return Err(Failure::Exit(INTERRUPTED_STATUS));
             }
-            if let Some(path) = self.checkpoint_path().filter(|_| self.save_every.is_some_and(|every| (done as u64).is_multiple_of(every))) {
+            if let Some(path) = self.checkpoint_path().filter(|_| {
+                self.save_every.is_some_and(|every| (done as u64).is_multiple_of(every))
+            }) {
                 model.save(path)?;
             }
         }
@@ -120,15 +134,24 @@ impl Run {
         Ok(last)
     }
 
-    fn finish(&self, program: &Program, (model, step): &mut Loaded, outputs: &[(String, Data)]) -> Outcome {
+    fn finish(
+        &self,
+        program: &Program,
+        (model, step): &mut Loaded,
+        outputs: &[(String, Data)],
+    ) -> Outcome {
         if let Some(path) = self.checkpoint_path() {
             model.save(path)?;
         }
         let outputs = || outputs.iter().map(|(name, data)| (name.as_str(), data.view()));
         if let Some(path) = &self.out {
-            let declared: std::collections::HashSet<&str> = program.variables().map(|(name, _)| name).collect();
+            let declared: std::collections::HashSet<&str> =
+                program.variables().map(|(name, _)| name).collect();
             declared.iter().try_for_each(|&name| model.get(name).map(drop))?;
-            graphc::data::write_safetensors(path, outputs().chain(model.variables().filter(|(name, _)| declared.contains(name))))?;
+            graphc::data::write_safetensors(
+                path,
+                outputs().chain(model.variables().filter(|(name, _)| declared.contains(name))),
+            )?;
         }
         if self.json {
             let outputs: Value = outputs().map(|(name, view)| (name, to_json(view))).collect();
@@ -139,8 +162,14 @@ impl Run {
 
     /// A name in the current folder that no file has.
     fn spare_path(&self) -> PathBuf {
-        let stem = self.input.file.file_stem().filter(|_| !self.input.is_stdin()).map_or("step".into(), |stem| stem.to_string_lossy());
-        let mut paths = (1..).map(|number| PathBuf::from(format!("{stem}.checkpoint{number}.safetensors")));
+        let stem = self
+            .input
+            .file
+            .file_stem()
+            .filter(|_| !self.input.is_stdin())
+            .map_or("step".into(), |stem| stem.to_string_lossy());
+        let mut paths =
+            (1..).map(|number| PathBuf::from(format!("{stem}.checkpoint{number}.safetensors")));
         paths.find(|path| !path.exists()).expect("the numbers have no end")
     }
 }
@@ -148,21 +177,32 @@ impl Run {
 /// Finds out before a long run that its result has nowhere to go.
 fn require_place(path: &Path) -> Outcome {
     match path.parent().filter(|folder| !folder.as_os_str().is_empty() && !folder.is_dir()) {
-        Some(folder) => Err(Failure::Usage(format!("cannot write {}: there is no folder {}", path.display(), folder.display()))),
-        None if path.is_dir() => Err(Failure::Usage(format!("cannot write {}: it is a folder", path.display()))),
+        Some(folder) => Err(Failure::Usage(format!(
+            "cannot write {}: there is no folder {}",
+            path.display(),
+            folder.display()
+        ))),
+        None if path.is_dir() => {
+            Err(Failure::Usage(format!("cannot write {}: it is a folder", path.display())))
+        }
         None => Ok(()),
     }
 }
 
 fn scalars(outputs: Outputs<'_>) -> String {
     let single = outputs.iter().filter(|(_, view)| view.numel() == 1);
-    single.map(|(name, view)| format!("{name} {:.5}", view.scalar::<f64>())).collect::<Vec<_>>().join("  ")
+    single
+        .map(|(name, view)| format!("{name} {:.5}", view.scalar::<f64>()))
+        .collect::<Vec<_>>()
+        .join("  ")
 }
 
 /// A single number as itself, or as text if JSON has no such number; anything else as its type.
 fn to_json(view: View<'_>) -> Value {
     match view.dtype() {
-        _ if !view.shape().is_empty() => json!({ "dtype": view.dtype().to_string(), "shape": view.shape() }),
+        _ if !view.shape().is_empty() => {
+            json!({ "dtype": view.dtype().to_string(), "shape": view.shape() })
+        }
         DType::Bool => view.scalar::<bool>().into(),
         DType::I64 => view.scalar::<i64>().into(),
         _ if view.scalar::<f64>().is_finite() => view.scalar::<f64>().into(),

@@ -60,7 +60,8 @@ impl Translator<'_> {
             },
             (Op::Shuffle(sources), _, &[x, y]) => {
                 let size = result.bytes();
-                let source = |byte: usize| (usize::from(sources[byte / size]) * size + byte % size) as u8;
+                let source =
+                    |byte: usize| (usize::from(sources[byte / size]) * size + byte % size) as u8;
                 let bytes: Vec<u8> = (0..16).map(source).collect();
                 let pattern = self.b.func.dfg.immediates.push(bytes.into());
                 let [x, y] = [x, y].map(|vector| self.bitcast(types::I8X16, vector));

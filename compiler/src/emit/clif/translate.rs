@@ -205,7 +205,13 @@ impl Translator<'_> {
         }
     }
 
-    fn call_library(&mut self, dst: Vreg, function: LibraryFunction, mask: Vreg, [x, y]: [Vreg; 2]) {
+    fn call_library(
+        &mut self,
+        dst: Vreg,
+        function: LibraryFunction,
+        mask: Vreg,
+        [x, y]: [Vreg; 2],
+    ) {
         let ty = self.function.ty(dst);
         let mask = self.read(mask);
         let lanes = match self.lanes() {
@@ -220,7 +226,11 @@ impl Translator<'_> {
 
         let frame = *self.library_frame.get_or_insert_with(|| {
             let bytes = 3 * LIBRARY_STRIDE as u32;
-            self.b.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, bytes, 4))
+            self.b.create_sized_stack_slot(StackSlotData::new(
+                StackSlotKind::ExplicitSlot,
+                bytes,
+                4,
+            ))
         });
         let frame = self.b.ins().stack_addr(types::I64, frame, 0);
         for (index, register) in [dst, x, y].into_iter().enumerate() {

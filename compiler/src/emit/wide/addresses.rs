@@ -51,7 +51,9 @@ impl Emitter<'_> {
         let (dst, left) = (self.lifetimes.address(dst), self.lifetimes.address(left));
         match (op, right) {
             (ScalarOp::Add, Integer::Constant(by)) if dst == left => {
-                let place = self.update_in_memory(dst).map_or_else(|| self.write_over(dst, dst).into(), Operand::from);
+                let place = self
+                    .update_in_memory(dst)
+                    .map_or_else(|| self.write_over(dst, dst).into(), Operand::from);
                 return asm!(self, X::Add_rm64_imm32, place, long(by));
             }
             (ScalarOp::ShiftRight, Integer::Constant(by)) => {
@@ -79,10 +81,19 @@ impl Emitter<'_> {
     pub(super) fn splat(&mut self, dst: Vreg, from: Areg) {
         let (from, to) = (self.read(self.lifetimes.address(from)), self.write(dst));
         match (self.is_avx512, self.lane_bytes) {
-            (true, 4) => asm!(self, X::EVEX_Vpbroadcastd_zmm_k1z_r32, to, R::EAX + (from as u32 - R::RAX as u32)),
+            (true, 4) => asm!(
+                self,
+                X::EVEX_Vpbroadcastd_zmm_k1z_r32,
+                to,
+                R::EAX + (from as u32 - R::RAX as u32)
+            ),
             (true, _) => asm!(self, X::EVEX_Vpbroadcastq_zmm_k1z_r64, to, from),
             (false, bytes) => {
-                let code = if bytes == 4 { X::VEX_Vpbroadcastd_ymm_xmmm32 } else { X::VEX_Vpbroadcastq_ymm_xmmm64 };
+                let code = if bytes == 4 {
+                    X::VEX_Vpbroadcastd_ymm_xmmm32
+                } else {
+                    X::VEX_Vpbroadcastq_ymm_xmmm64
+                };
                 asm!(self, X::VEX_Vmovq_xmm_rm64, narrowed(to, 16), from);
                 asm!(self, code, to, narrowed(to, 16));
             }
@@ -100,7 +111,9 @@ impl Emitter<'_> {
     fn set_constant(&mut self, register: R, value: i64) {
         match i32::try_from(value) {
             Ok(_) => asm!(self, X::Mov_rm64_imm32, register, long(value)),
-            Err(_) => asm!(self, X::Mov_r64_imm64, register, Operand::Number(OpKind::Immediate64, value)),
+            Err(_) => {
+                asm!(self, X::Mov_r64_imm64, register, Operand::Number(OpKind::Immediate64, value))
+            }
         }
     }
 }

@@ -20,9 +20,15 @@ impl Emitter<'_> {
         match (op, operands) {
             (Op::Move, &[x]) => _ = self.write_over(dst, x),
             (_, &[a, b]) if ty == Ty::Mask && self.is_avx512 => self.combine_masks(dst, op, a, b),
-            (Op::Mul, &[a, b]) if ty == Ty::I64 && !self.is_avx512 => self.multiply_longs(dst, a, b),
-            (Op::Add, &[a, b]) => self.commutative(by_type(forms::ADD, forms::ADD_INTEGERS), dst, a, b),
-            (Op::Mul, &[a, b]) => self.commutative(by_type(forms::MUL, forms::MUL_INTEGERS), dst, a, b),
+            (Op::Mul, &[a, b]) if ty == Ty::I64 && !self.is_avx512 => {
+                self.multiply_longs(dst, a, b)
+            }
+            (Op::Add, &[a, b]) => {
+                self.commutative(by_type(forms::ADD, forms::ADD_INTEGERS), dst, a, b)
+            }
+            (Op::Mul, &[a, b]) => {
+                self.commutative(by_type(forms::MUL, forms::MUL_INTEGERS), dst, a, b)
+            }
             (Op::And, &[a, b]) => self.commutative(forms::AND, dst, a, b),
             (Op::Or, &[a, b]) => self.commutative(forms::OR, dst, a, b),
             (Op::Xor, &[a, b]) => self.commutative(forms::XOR, dst, a, b),
@@ -41,8 +47,12 @@ impl Emitter<'_> {
             (Op::ShiftLeft(by), &[x]) => self.unary(forms::SHIFT_LEFT, dst, x, Some(by)),
             (Op::ShiftRight(by), &[x]) => self.unary(forms::SHIFT_RIGHT, dst, x, Some(by)),
             (Op::RotateLeft(by), &[x]) => self.unary(forms::ROTATE_LEFT, dst, x, Some(by)),
-            (Op::Compare(compare), &[a, b]) if ty.is_float() => self.compare_floats(dst, compare, a, b),
-            (Op::Compare(Compare::Eq), &[a, b]) => self.commutative(forms::EQUAL_INTEGERS, dst, a, b),
+            (Op::Compare(compare), &[a, b]) if ty.is_float() => {
+                self.compare_floats(dst, compare, a, b)
+            }
+            (Op::Compare(Compare::Eq), &[a, b]) => {
+                self.commutative(forms::EQUAL_INTEGERS, dst, a, b)
+            }
             (Op::Compare(Compare::Lt), &[a, b]) => self.binary(forms::GREATER_INTEGERS, dst, b, a),
             (Op::Select, &[mask, yes, no]) => self.select(dst, mask, yes, no),
             (Op::SelectBits, &[mask, yes, no]) => self.select_bits(dst, mask, yes, no),
@@ -82,7 +92,12 @@ impl Emitter<'_> {
     }
 
     /// The result replaces the operand that it is, or one that is not needed afterwards.
-    fn fused(&mut self, [onto_by_memory, onto_factor, onto_sum]: [Forms; 3], dst: Vreg, [a, b, c]: [Vreg; 3]) {
+    fn fused(
+        &mut self,
+        [onto_by_memory, onto_factor, onto_sum]: [Forms; 3],
+        dst: Vreg,
+        [a, b, c]: [Vreg; 3],
+    ) {
         let is_new = !self.is_in_register(dst) && ![a, b, c].contains(&dst);
         let gives_way = |x: Vreg| x == dst || (is_new && self.is_spent(x));
         let factors = [(a, b), (b, a)].into_iter().find(|&(factor, _)| gives_way(factor));
@@ -119,7 +134,8 @@ impl Emitter<'_> {
             Compare::Lt => [1, 14],
             Compare::Le => [2, 13],
         };
-        let (a, b, predicate) = if self.is_in_register(a) { (a, b, plain) } else { (b, a, exchanged) };
+        let (a, b, predicate) =
+            if self.is_in_register(a) { (a, b, plain) } else { (b, a, exchanged) };
         let (a, b) = (self.read(a), self.source(b));
         asm!(self, self.form(forms::COMPARE), self.write(dst), a, b, predicate);
     }
@@ -128,7 +144,8 @@ impl Emitter<'_> {
         if !self.is_avx512 && self.function.constant(no) == Some(&Constant::Splat(0)) {
             return self.binary(forms::AND, dst, mask, yes);
         }
-        let (code, mask, no, yes) = (self.form(forms::BLEND), self.read(mask), self.read(no), self.source(yes));
+        let (code, mask, no, yes) =
+            (self.form(forms::BLEND), self.read(mask), self.read(no), self.source(yes));
         match self.is_avx512 {
             true => asm!(self, code, self.write(dst), no, yes; Masking::Merge(mask)),
             false => asm!(self, code, self.write(dst), no, yes, mask),

@@ -119,7 +119,11 @@ impl Assembler {
                     inst.set_op_kind(place, OpKind::Memory);
                     inst.set_memory_base(base);
                     inst.set_memory_displacement64(offset as u64);
-                    inst.set_memory_displ_size(if base == Register::RIP { 8 } else { (offset != 0).into() });
+                    inst.set_memory_displ_size(if base == Register::RIP {
+                        8
+                    } else {
+                        (offset != 0).into()
+                    });
                     inst.set_is_broadcast(is_broadcast);
                     if let Some((index, scale)) = index {
                         inst.set_memory_index(index);
@@ -155,7 +159,9 @@ impl Assembler {
     }
 
     pub fn jump_to(&mut self, code: X, target: usize) {
-        self.encode(&Instruction::with_branch(code, BODY + target as u64).expect("a branch's code"));
+        self.encode(
+            &Instruction::with_branch(code, BODY + target as u64).expect("a branch's code"),
+        );
     }
 
     /// `code` ends in a distance of four bytes.
@@ -173,7 +179,11 @@ impl Assembler {
         const LONG_NOP: [u8; 8] = [0x0F, 0x1F, 0x84, 0, 0, 0, 0, 0];
         let gap = self.length.next_multiple_of(alignment) - self.length;
         let rest = (1..=gap % 8).map(|place| if place == gap % 8 { 0x90 } else { 0x66 });
-        LONG_NOP.repeat(gap / 8).into_iter().chain(rest).for_each(|byte| self.encoder.write_u8(byte));
+        LONG_NOP
+            .repeat(gap / 8)
+            .into_iter()
+            .chain(rest)
+            .for_each(|byte| self.encoder.write_u8(byte));
         self.length += gap;
     }
 

@@ -11,7 +11,22 @@ use crate::vector::Vreg;
 
 /// The registers for addresses: the one that holds the first argument, the others that a function
 /// may destroy, and those that it must restore. `rax` is kept for single instructions.
-pub const GENERAL: [R; 14] = [R::RDI, R::RSI, R::RDX, R::RCX, R::R8, R::R9, R::R10, R::R11, R::RBX, R::RBP, R::R12, R::R13, R::R14, R::R15];
+pub const GENERAL: [R; 14] = [
+    R::RDI,
+    R::RSI,
+    R::RDX,
+    R::RCX,
+    R::R8,
+    R::R9,
+    R::R10,
+    R::R11,
+    R::RBX,
+    R::RBP,
+    R::R12,
+    R::R13,
+    R::R14,
+    R::R15,
+];
 const DESTROYED: usize = 8;
 
 /// The fixed part of the frame, in bytes from the stack pointer.
@@ -32,10 +47,21 @@ fn word(value: i64) -> Operand {
 }
 
 impl Emitter<'_> {
-    pub(super) fn call_library(&mut self, dst: Vreg, function: LibraryFunction, mask: Vreg, [x, y]: [Vreg; 2]) {
+    pub(super) fn call_library(
+        &mut self,
+        dst: Vreg,
+        function: LibraryFunction,
+        mask: Vreg,
+        [x, y]: [Vreg; 2],
+    ) {
         let [mask, x, y] = [mask, x, y].map(|operand| self.read(operand));
         let result = self.write_over(dst, dst);
-        let forms = [X::VEX_Vmovmskps_r32_ymm, X::VEX_Vmovmskpd_r32_ymm, X::VEX_Kmovw_r32_kr, X::VEX_Kmovb_r32_kr];
+        let forms = [
+            X::VEX_Vmovmskps_r32_ymm,
+            X::VEX_Vmovmskpd_r32_ymm,
+            X::VEX_Kmovw_r32_kr,
+            X::VEX_Kmovb_r32_kr,
+        ];
         asm!(self, self.form(forms), R::EAX, mask);
         asm!(self, X::Test_rm32_r32, R::EAX, R::EAX);
         let usual = self.out.jump_forward(X::Je_rel32_64);
@@ -49,11 +75,20 @@ impl Emitter<'_> {
     }
 
     fn store_whole(&mut self, to: Memory, register: R) {
-        asm!(self, self.either(X::VEX_Vmovups_ymmm256_ymm, X::EVEX_Vmovups_zmmm512_k1z_zmm), to, register);
+        asm!(
+            self,
+            self.either(X::VEX_Vmovups_ymmm256_ymm, X::EVEX_Vmovups_zmmm512_k1z_zmm),
+            to,
+            register
+        );
     }
 
     pub(super) fn finish(mut self) -> Result<Code, Error> {
-        let saved: Vec<R> = self.registers.general_used().filter(|used| GENERAL[DESTROYED..].contains(used)).collect();
+        let saved: Vec<R> = self
+            .registers
+            .general_used()
+            .filter(|used| GENERAL[DESTROYED..].contains(used))
+            .collect();
         asm!(self, X::VEX_Vzeroupper);
         asm!(self, X::Mov_r64_rm64, R::RSP, stack(CALLER_STACK));
         saved.iter().rev().for_each(|&register| asm!(self, X::Pop_r64, register));
@@ -112,7 +147,8 @@ impl Emitter<'_> {
         asm!(self, X::Mov_r32_rm32, R::EDX, frame(FUNCTION));
         asm!(self, X::Mov_r32_imm32, R::ECX, word(self.lane_bytes as i64));
         asm!(self, X::Call_rm64, frame(LIBRARY));
-        kept.iter().for_each(|&((class, register), at)| self.copy(class, register, stack(at).into()));
+        kept.iter()
+            .for_each(|&((class, register), at)| self.copy(class, register, stack(at).into()));
         asm!(self, X::Add_rm64_imm32, R::RSP, long(bytes));
         asm!(self, X::Retnq);
     }

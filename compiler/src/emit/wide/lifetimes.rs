@@ -86,7 +86,9 @@ impl Lifetimes {
                 life.born = life.born.min(position);
                 life.dies = position;
                 life.uses.push(position as u32);
-                held.extend(open.iter().find(|&&start| start > life.born).map(|&start| (value, start)));
+                held.extend(
+                    open.iter().find(|&&start| start > life.born).map(|&start| (value, start)),
+                );
             }
             this.uses.push(uses);
             match inst {
@@ -122,7 +124,14 @@ impl Lifetimes {
 
     fn add(&mut self, class: Class, constant: Option<(Ty, Constant)>) -> Value {
         let born = if constant.is_some() { 0 } else { usize::MAX };
-        self.lives.push(Life { class, constant, folded: None, born, dies: 0, uses: SmallVec::new() });
+        self.lives.push(Life {
+            class,
+            constant,
+            folded: None,
+            born,
+            dies: 0,
+            uses: SmallVec::new(),
+        });
         Value::new(self.lives.len() - 1)
     }
 
@@ -132,7 +141,8 @@ impl Lifetimes {
         let mut waiting: FxHashMap<Vreg, (Mem, bool)> = FxHashMap::default();
         for inst in &function.body {
             let can_wait = |dst: Vreg| {
-                (counts.reads[dst.index()], counts.writes[dst.index()]) == (1, 1) && function.ty(dst) != Ty::Mask
+                (counts.reads[dst.index()], counts.writes[dst.index()]) == (1, 1)
+                    && function.ty(dst) != Ty::Mask
             };
             match *inst {
                 Inst::Load { dst, from, count } if can_wait(dst) && count == format.lanes() => {
@@ -142,15 +152,26 @@ impl Lifetimes {
                     waiting.insert(dst, (from, true));
                 }
                 Inst::Compute { ref operands, .. } => {
-                    operands.iter().for_each(|read| self.lives[read.index()].folded = waiting.remove(read));
+                    operands
+                        .iter()
+                        .for_each(|read| self.lives[read.index()].folded = waiting.remove(read));
                 }
-                Inst::Loop { .. } | Inst::End | Inst::Store { .. } | Inst::Scatter { .. } => waiting.clear(),
+                Inst::Loop { .. } | Inst::End | Inst::Store { .. } | Inst::Scatter { .. } => {
+                    waiting.clear()
+                }
                 _ => waiting.retain(|_, (from, _)| Some(from.base) != inst.address_written()),
             }
         }
     }
 
-    fn uses_of(&mut self, function: &Function, inst: &Inst, position: usize, open: &[usize], mask_class: Class) -> SmallVec<[(Value, bool); 4]> {
+    fn uses_of(
+        &mut self,
+        function: &Function,
+        inst: &Inst,
+        position: usize,
+        open: &[usize],
+        mask_class: Class,
+    ) -> SmallVec<[(Value, bool); 4]> {
         let mut uses = SmallVec::new();
         if inst.vector_written().is_some_and(|dst| self.is_folded(dst)) {
             return uses;
@@ -166,7 +187,10 @@ impl Lifetimes {
             Inst::Argument { .. } => uses.push((self.arguments, false)),
             Inst::Loop { .. } => {
                 let counter = self.add(Class::Address, None);
-                self.loops.insert(position, Loop { start: position, end: 0, counter, is_innermost: true });
+                self.loops.insert(
+                    position,
+                    Loop { start: position, end: 0, counter, is_innermost: true },
+                );
                 uses.push((counter, true));
             }
             Inst::End => uses.push((self.loops[&open[open.len() - 1]].counter, true)),
@@ -175,7 +199,8 @@ impl Lifetimes {
         if let Some(count) = masked_lanes(function, inst) {
             let lanes = (0..16).map(|lane| u64::from(lane < count)).collect();
             let known = self.tails.get(&count).copied();
-            let tail = known.unwrap_or_else(|| self.add(mask_class, Some((Ty::Mask, Constant::Lanes(lanes)))));
+            let tail = known
+                .unwrap_or_else(|| self.add(mask_class, Some((Ty::Mask, Constant::Lanes(lanes)))));
             self.tails.insert(count, tail);
             uses.push((tail, false));
         }

@@ -28,7 +28,12 @@ impl Emitter<'_> {
             return self.load_bytes(to, from, count * ty.bytes());
         }
         let (tail, to) = (self.read(self.lifetimes.tail(count)), self.write(dst));
-        let code = self.form([X::VEX_Vmaskmovps_ymm_ymm_m256, X::VEX_Vmaskmovpd_ymm_ymm_m256, X::EVEX_Vmovups_zmm_k1z_zmmm512, X::EVEX_Vmovupd_zmm_k1z_zmmm512]);
+        let code = self.form([
+            X::VEX_Vmaskmovps_ymm_ymm_m256,
+            X::VEX_Vmaskmovpd_ymm_ymm_m256,
+            X::EVEX_Vmovups_zmm_k1z_zmmm512,
+            X::EVEX_Vmovupd_zmm_k1z_zmmm512,
+        ]);
         match self.is_avx512 {
             true => asm!(self, code, to, from; Masking::Zero(tail)),
             false => asm!(self, code, to, tail, from),
@@ -43,7 +48,11 @@ impl Emitter<'_> {
         } else if is_whole_access(bytes) {
             self.store_bytes(to, from, bytes);
         } else if self.is_avx512 {
-            let code = if self.lane_bytes == 4 { X::EVEX_Vmovups_zmmm512_k1z_zmm } else { X::EVEX_Vmovupd_zmmm512_k1z_zmm };
+            let code = if self.lane_bytes == 4 {
+                X::EVEX_Vmovups_zmmm512_k1z_zmm
+            } else {
+                X::EVEX_Vmovupd_zmmm512_k1z_zmm
+            };
             let tail = self.read(self.lifetimes.tail(count));
             asm!(self, code, to, from; Masking::Merge(tail));
         } else {
@@ -98,7 +107,14 @@ impl Emitter<'_> {
         } else {
             asm!(self, X::VEX_Vpxor_xmm_xmm_xmmm128, bytes, bytes, bytes);
             for lane in 0..count {
-                asm!(self, X::VEX_Vpinsrb_xmm_xmm_r32m8_imm8, bytes, bytes, from.plus(lane), lane as u8);
+                asm!(
+                    self,
+                    X::VEX_Vpinsrb_xmm_xmm_r32m8_imm8,
+                    bytes,
+                    bytes,
+                    from.plus(lane),
+                    lane as u8
+                );
             }
         }
         self.mask_of_bytes(dst, bytes);
@@ -109,7 +125,11 @@ impl Emitter<'_> {
         if self.is_avx512 {
             return asm!(self, X::EVEX_Vptestmb_kr_k1_xmm_xmmm128, to, bytes, bytes);
         }
-        let code = if self.lane_bytes == 4 { X::VEX_Vpmovsxbd_ymm_xmmm64 } else { X::VEX_Vpmovsxbq_ymm_xmmm32 };
+        let code = if self.lane_bytes == 4 {
+            X::VEX_Vpmovsxbd_ymm_xmmm64
+        } else {
+            X::VEX_Vpmovsxbq_ymm_xmmm32
+        };
         asm!(self, X::VEX_Vpcmpgtb_xmm_xmm_xmmm128, bytes, bytes, self.out.constant(vec![0; 16]));
         asm!(self, code, to, bytes);
     }
@@ -134,7 +154,9 @@ impl Emitter<'_> {
             let tail = self.read(self.lifetimes.tail(count));
             asm!(self, X::EVEX_Vmovdqu8_xmmm128_k1z_xmm, to, bytes; Masking::Merge(tail));
         } else {
-            (0..count).for_each(|lane| asm!(self, X::VEX_Vpextrb_r32m8_xmm_imm8, to.plus(lane), bytes, lane as u8));
+            (0..count).for_each(|lane| {
+                asm!(self, X::VEX_Vpextrb_r32m8_xmm_imm8, to.plus(lane), bytes, lane as u8)
+            });
         }
     }
 
@@ -145,12 +167,22 @@ impl Emitter<'_> {
             return self.broadcast_element(to, from);
         }
         let bytes = narrowed(self.temporary(Class::Vector), 16);
-        asm!(self, self.either(X::VEX_Vpbroadcastb_xmm_xmmm8, X::EVEX_Vpbroadcastb_xmm_k1z_xmmm8), bytes, from);
+        asm!(
+            self,
+            self.either(X::VEX_Vpbroadcastb_xmm_xmmm8, X::EVEX_Vpbroadcastb_xmm_k1z_xmmm8),
+            bytes,
+            from
+        );
         self.mask_of_bytes(dst, bytes);
     }
 
     pub(super) fn broadcast_element(&mut self, to: R, from: Memory) {
-        let forms = [X::VEX_Vbroadcastss_ymm_m32, X::VEX_Vbroadcastsd_ymm_m64, X::EVEX_Vbroadcastss_zmm_k1z_xmmm32, X::EVEX_Vbroadcastsd_zmm_k1z_xmmm64];
+        let forms = [
+            X::VEX_Vbroadcastss_ymm_m32,
+            X::VEX_Vbroadcastsd_ymm_m64,
+            X::EVEX_Vbroadcastss_zmm_k1z_xmmm32,
+            X::EVEX_Vbroadcastsd_zmm_k1z_xmmm64,
+        ];
         asm!(self, self.form(forms), to, from);
     }
 
@@ -158,7 +190,10 @@ impl Emitter<'_> {
         let to = self.write(dst);
         for (index, &block) in from.iter().enumerate() {
             let block = self.memory(block);
-            let insert = self.either(X::VEX_Vinsertf128_ymm_ymm_xmmm128_imm8, X::EVEX_Vinsertf32x4_zmm_k1z_zmm_xmmm128_imm8);
+            let insert = self.either(
+                X::VEX_Vinsertf128_ymm_ymm_xmmm128_imm8,
+                X::EVEX_Vinsertf32x4_zmm_k1z_zmm_xmmm128_imm8,
+            );
             match index {
                 0 => self.load_bytes(to, block, 16),
                 _ => asm!(self, insert, to, to, block, index as u8),
@@ -170,8 +205,19 @@ impl Emitter<'_> {
         let (from, mask) = self.indexed(from, indices, count);
         let to = self.write_apart(dst);
         let low = narrowed(to, 16);
-        asm!(self, self.either(X::VEX_Vpxor_xmm_xmm_xmmm128, X::EVEX_Vpxord_xmm_k1z_xmm_xmmm128b32), low, low, low);
-        let code = self.form([X::VEX_Vgatherdps_ymm_vm32y_ymm, X::VEX_Vgatherqpd_ymm_vm64y_ymm, X::EVEX_Vgatherdps_zmm_k1_vm32z, X::EVEX_Vgatherqpd_zmm_k1_vm64z]);
+        asm!(
+            self,
+            self.either(X::VEX_Vpxor_xmm_xmm_xmmm128, X::EVEX_Vpxord_xmm_k1z_xmm_xmmm128b32),
+            low,
+            low,
+            low
+        );
+        let code = self.form([
+            X::VEX_Vgatherdps_ymm_vm32y_ymm,
+            X::VEX_Vgatherqpd_ymm_vm64y_ymm,
+            X::EVEX_Vgatherdps_zmm_k1_vm32z,
+            X::EVEX_Vgatherqpd_zmm_k1_vm64z,
+        ]);
         match self.is_avx512 {
             true => asm!(self, code, to, from; Masking::Merge(mask)),
             false => asm!(self, code, to, from, mask),
@@ -180,7 +226,11 @@ impl Emitter<'_> {
 
     pub(super) fn scatter(&mut self, value: Vreg, to: Mem, indices: Vreg, count: usize) {
         let ((to, mask), from) = (self.indexed(to, indices, count), self.read(value));
-        let code = if self.lane_bytes == 4 { X::EVEX_Vscatterdps_vm32z_k1_zmm } else { X::EVEX_Vscatterqpd_vm64z_k1_zmm };
+        let code = if self.lane_bytes == 4 {
+            X::EVEX_Vscatterdps_vm32z_k1_zmm
+        } else {
+            X::EVEX_Vscatterqpd_vm64z_k1_zmm
+        };
         asm!(self, code, to, from; Masking::Merge(mask));
     }
 

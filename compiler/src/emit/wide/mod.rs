@@ -66,7 +66,8 @@ impl Emitter<'_> {
             Inst::Library { dst, function, mask, operands } => {
                 self.call_library(dst, function, mask, operands);
             }
-            Inst::Load { dst, .. } | Inst::Broadcast { dst, .. } if self.lifetimes.is_folded(dst) => {}
+            Inst::Load { dst, .. } | Inst::Broadcast { dst, .. }
+                if self.lifetimes.is_folded(dst) => {}
             Inst::Load { dst, from, count } => self.load(dst, from, count),
             Inst::Broadcast { dst, from } => self.broadcast(dst, from),
             Inst::LoadBlocks { dst, ref from } => self.load_blocks(dst, from),

@@ -53,8 +53,15 @@ pub struct Registers {
 impl Registers {
     pub fn new(lifetimes: &Lifetimes, format: Format) -> Self {
         let numbered = |first: R, count: u32| (0..count).map(|index| first + index).collect();
-        let vectors = if format.is_avx512() { numbered(R::ZMM0, 32) } else { numbered(R::YMM0, 16) };
-        let file = |names: Vec<R>| File { holders: vec![None; names.len()], names, locked: 0, ever_used: 0, free_slots: Vec::new() };
+        let vectors =
+            if format.is_avx512() { numbered(R::ZMM0, 32) } else { numbered(R::YMM0, 16) };
+        let file = |names: Vec<R>| File {
+            holders: vec![None; names.len()],
+            names,
+            locked: 0,
+            ever_used: 0,
+            free_slots: Vec::new(),
+        };
         let mut this = Self {
             files: [vectors, numbered(R::K1, 7), GENERAL.into()].map(file),
             places: vec![Place::default(); lifetimes.lives.len()],
@@ -62,7 +69,8 @@ impl Registers {
             frame_bytes: FIRST_SLOT,
         };
         this.files[Class::Address as usize].holders[0] = Some(lifetimes.arguments);
-        this.places[lifetimes.arguments.index()] = Place { register: Some(0), is_dirty: true, slot: None };
+        this.places[lifetimes.arguments.index()] =
+            Place { register: Some(0), is_dirty: true, slot: None };
         this
     }
 
@@ -115,7 +123,11 @@ impl<'a> Emitter<'a> {
     /// The value wherever it is.
     pub(super) fn source(&mut self, value: impl Into<Value>) -> Operand {
         let value = value.into();
-        if self.is_in_register(value) { self.read(value).into() } else { self.memory_of(value).into() }
+        if self.is_in_register(value) {
+            self.read(value).into()
+        } else {
+            self.memory_of(value).into()
+        }
     }
 
     /// The register for a result. It may be that of an operand that is not needed afterwards.
@@ -124,7 +136,8 @@ impl<'a> Emitter<'a> {
         let class = self.life(value).class;
         let mut used = self.lifetimes.uses[self.position].iter().map(|&(used, _)| used);
         if !self.is_in_register(value)
-            && let Some(spent) = used.find(|&used| self.life(used).class == class && self.is_spent(used))
+            && let Some(spent) =
+                used.find(|&used| self.life(used).class == class && self.is_spent(used))
         {
             self.hand_over(spent, value);
         }
@@ -216,7 +229,9 @@ impl<'a> Emitter<'a> {
 
     fn next_use(&self, value: Value) -> usize {
         let uses = &self.life(value).uses;
-        let from = |first: usize| uses.get(uses.partition_point(|&at| (at as usize) < first)).map(|&at| at as usize);
+        let from = |first: usize| {
+            uses.get(uses.partition_point(|&at| (at as usize) < first)).map(|&at| at as usize)
+        };
         let next = from(self.position).unwrap_or(usize::MAX);
         let Some(entry) = self.registers.open.last() else { return next };
         let Loop { start, end, .. } = self.lifetimes.loops[&entry.start];
@@ -233,7 +248,9 @@ impl<'a> Emitter<'a> {
         if std::mem::take(&mut self.place(value).is_dirty) {
             let (to, from) = (self.memory_of(value), self.file(class).names[index]);
             let code = match class {
-                Class::Vector => self.either(X::VEX_Vmovups_ymmm256_ymm, X::EVEX_Vmovups_zmmm512_k1z_zmm),
+                Class::Vector => {
+                    self.either(X::VEX_Vmovups_ymmm256_ymm, X::EVEX_Vmovups_zmmm512_k1z_zmm)
+                }
                 Class::Mask => X::VEX_Kmovw_m16_kr,
                 Class::Address => X::Mov_rm64_r64,
             };
@@ -248,7 +265,12 @@ impl<'a> Emitter<'a> {
                 self.broadcast_element(to, Memory { is_broadcast: false, ..element });
             }
             (Class::Vector, _) => {
-                asm!(self, self.either(X::VEX_Vmovups_ymm_ymmm256, X::EVEX_Vmovups_zmm_k1z_zmmm512), to, from);
+                asm!(
+                    self,
+                    self.either(X::VEX_Vmovups_ymm_ymmm256, X::EVEX_Vmovups_zmm_k1z_zmmm512),
+                    to,
+                    from
+                );
             }
             (Class::Mask, _) => asm!(self, X::VEX_Kmovw_kr_km16, to, from),
             (Class::Address, _) => asm!(self, X::Mov_r64_rm64, to, from),
@@ -276,11 +298,13 @@ impl<'a> Emitter<'a> {
 
     fn constant(&mut self, class: Class, ty: Ty, constant: &Constant) -> Memory {
         if class == Class::Mask {
-            let bits = (0..self.lanes).fold(0, |bits, lane| bits | (constant.lane(lane) as u16) << lane);
+            let bits =
+                (0..self.lanes).fold(0, |bits, lane| bits | (constant.lane(lane) as u16) << lane);
             return self.out.constant(bits.to_le_bytes().into());
         }
         let is_broadcast = self.is_avx512 && matches!(constant, Constant::Splat(_));
-        let bytes = constant.to_bytes(ty, if is_broadcast { 1 } else { self.lanes }, self.lane_bytes);
+        let bytes =
+            constant.to_bytes(ty, if is_broadcast { 1 } else { self.lanes }, self.lane_bytes);
         Memory { is_broadcast, ..self.out.constant(bytes) }
     }
 
@@ -292,7 +316,8 @@ impl<'a> Emitter<'a> {
         for class in Class::ALL {
             let present = self.file(class).holders.clone();
             let used = outer.iter().filter(|(value, _)| self.life(**value).class == class);
-            let mut wanted: Vec<_> = used.map(|(&value, &(weight, _))| (Reverse(weight), value)).collect();
+            let mut wanted: Vec<_> =
+                used.map(|(&value, &(weight, _))| (Reverse(weight), value)).collect();
             let idle = present.iter().flatten().filter(|value| !outer.contains_key(value));
             wanted.extend(idle.map(|&value| (Reverse(0), value)));
             wanted.sort_unstable();
@@ -307,7 +332,8 @@ impl<'a> Emitter<'a> {
             }
             for (_, value) in wanted {
                 self.read(value);
-                self.place(value).is_dirty |= outer.get(&value).is_some_and(|&(_, is_written)| is_written);
+                self.place(value).is_dirty |=
+                    outer.get(&value).is_some_and(|&(_, is_written)| is_written);
                 held.push((value, *self.place(value)));
             }
         }
@@ -328,7 +354,10 @@ impl<'a> Emitter<'a> {
                 let Life { class, born, dies, .. } = *self.life(value);
                 if born <= body.start {
                     let entry = outer.entry(value).or_default();
-                    *entry = (entry.0 + LOOP_WEIGHT.pow(inner_ends.len().min(8) as u32), entry.1 || is_written);
+                    *entry = (
+                        entry.0 + LOOP_WEIGHT.pow(inner_ends.len().min(8) as u32),
+                        entry.1 || is_written,
+                    );
                 } else if born == position {
                     changes[born - body.start][class as usize] += 1;
                     changes[dies.clamp(born + 1, body.end + 1) - body.start][class as usize] -= 1;
@@ -352,7 +381,10 @@ impl<'a> Emitter<'a> {
         let Entry { start, label, held } = self.registers.open.pop().expect("a loop is open");
         for class in Class::ALL {
             for (index, holder) in self.file(class).holders.clone().into_iter().enumerate() {
-                if !held.iter().any(|&(value, place)| Some(value) == holder && place.register == Some(index)) {
+                if !held
+                    .iter()
+                    .any(|&(value, place)| Some(value) == holder && place.register == Some(index))
+                {
                     self.evict(class, index);
                 }
             }

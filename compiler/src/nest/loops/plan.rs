@@ -107,7 +107,8 @@ impl Plan {
         };
         if let Some(&axis) = self.order.iter().rev().find(rows) {
             let needs_no_loop = reduced == 1 << vector && wide == vectors;
-            let shared = if needs_no_loop { (2 * ROW_INSTRUCTIONS / (wide * size)).min(most) } else { 1 };
+            let shared =
+                if needs_no_loop { (2 * ROW_INSTRUCTIONS / (wide * size)).min(most) } else { 1 };
             self.tile[axis] = even_part(extents[axis], shared.max(copies / wide));
         }
     }

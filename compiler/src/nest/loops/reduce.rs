@@ -114,7 +114,12 @@ impl Reductions<'_> {
     }
 
     /// Calls `each` with what each vector of a tile contributes.
-    fn terms(&self, writer: &mut Writer, tile: Region, mut each: impl FnMut(&mut Builder, &Point, Vec<Vreg>)) {
+    fn terms(
+        &self,
+        writer: &mut Writer,
+        tile: Region,
+        mut each: impl FnMut(&mut Builder, &Point, Vec<Vreg>),
+    ) {
         self.loops.tile(writer, tile, |writer, point, values| {
             let code = &mut writer.code;
             let term = |reducer: &Reducer| {

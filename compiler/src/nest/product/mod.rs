@@ -121,9 +121,11 @@ impl Product<'_> {
     fn tiles(&self, writer: &mut Writer, block: &[usize]) {
         let plan = &self.plan;
         let next_panel = NextPanel::new(writer, &self.shape, plan, block);
-        let finishes_each = self.stage.is_none() || plan.row_axes.iter().all(|&a| plan.block[a] == plan.tile[a]);
+        let finishes_each =
+            self.stage.is_none() || plan.row_axes.iter().all(|&a| plan.block[a] == plan.tile[a]);
         writer.walk(&self.inner, &plan.row_axes, block, &plan.tile, &mut |writer, tile| {
-            let mut streams = Vec::from_iter(next_panel.as_ref().map(|next| next.next_share(&mut writer.code)));
+            let mut streams =
+                Vec::from_iter(next_panel.as_ref().map(|next| next.next_share(&mut writer.code)));
             if finishes_each {
                 streams.extend(prefetch::results(writer, &self.shape, plan, tile));
             }

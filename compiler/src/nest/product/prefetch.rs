@@ -6,9 +6,9 @@
 use super::plan::{LINE_BYTES, Plan};
 use super::shape::Shape;
 use crate::form::Access;
-use crate::nest::{analysis, tuned};
 use crate::nest::tiling::{even_part, tile_count};
 use crate::nest::writer::Writer;
+use crate::nest::{analysis, tuned};
 use crate::vector::{Builder, Cache, Mem};
 
 /// About how many steps of the depth a stretch covers.
@@ -85,7 +85,9 @@ pub fn stretch(shape: &Shape, plan: &Plan) -> Option<usize> {
 
 /// What the epilogue of a tile will read and write. Its pointers must be at that tile.
 pub fn results(writer: &mut Writer, shape: &Shape, plan: &Plan, tile: &[usize]) -> Vec<Stream> {
-    let (Some(stretch), Some(&row)) = (plan.stretch, plan.row_axes.last()) else { return Vec::new() };
+    let (Some(stretch), Some(&row)) = (plan.stretch, plan.row_axes.last()) else {
+        return Vec::new();
+    };
     let bytes = shape.ty.bytes();
     if shape.points(shape.free()) * bytes < LARGE_BYTES || tuned("NORESULT", 0) == 1 {
         return Vec::new();
@@ -96,7 +98,8 @@ pub fn results(writer: &mut Writer, shape: &Shape, plan: &Plan, tile: &[usize]) 
     };
     let streams = analysis::accesses(shape.nest).filter(is_stream).take(MOST_RESULT_STREAMS);
     let stream = |(access, _): (&Access, usize)| {
-        let (pitch, first) = (access.strides[row] as i64 * bytes as i64, writer.pointer(access.arg));
+        let (pitch, first) =
+            (access.strides[row] as i64 * bytes as i64, writer.pointer(access.arg));
         let offsets = lines(tile[plan.vector] * bytes, share, pitch);
         Stream { at: copy(&mut writer.code, first), offsets, per_stretch: share as i64 * pitch }
     };
@@ -105,7 +108,8 @@ pub fn results(writer: &mut Writer, shape: &Shape, plan: &Plan, tile: &[usize]) 
 
 /// The offsets of the lines in `runs` runs of `bytes` each.
 fn lines(bytes: usize, runs: usize, pitch: i64) -> Vec<i64> {
-    let run = |run: usize| (0..bytes).step_by(LINE_BYTES).map(move |at| run as i64 * pitch + at as i64);
+    let run =
+        |run: usize| (0..bytes).step_by(LINE_BYTES).map(move |at| run as i64 * pitch + at as i64);
     (0..runs).flat_map(run).take(MOST_LINES).collect()
 }
 

@@ -19,7 +19,12 @@ struct Term {
 
 impl Product<'_> {
     /// Sums a box that is one tile of the result over all its depth.
-    pub(super) fn sums(&self, writer: &mut Writer, extents: &[usize], streams: &[Stream]) -> Vec<(Point, Vreg)> {
+    pub(super) fn sums(
+        &self,
+        writer: &mut Writer,
+        extents: &[usize],
+        streams: &[Stream],
+    ) -> Vec<(Point, Vreg)> {
         let (shape, plan) = (&self.shape, &self.plan);
         let results = self.points(extents, true);
         let zero = writer.code.bits(shape.ty, 0);

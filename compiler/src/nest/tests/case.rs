@@ -41,7 +41,8 @@ impl Case {
 
     /// A small whole number, so that sums are exact in any order.
     pub fn value(&mut self, dtype: DType) -> Scalar {
-        let value = if dtype == DType::Bool { self.below(2) as f64 } else { self.below(7) as f64 - 3.0 };
+        let value =
+            if dtype == DType::Bool { self.below(2) as f64 } else { self.below(7) as f64 - 3.0 };
         Scalar::from_f64(dtype, value)
     }
 
@@ -51,7 +52,13 @@ impl Case {
     }
 
     /// A new array that a box reaches all of. Strides beyond the first `rank` only make room.
-    pub fn array(&mut self, dtype: DType, extents: &[usize], strides: &[isize], rank: usize) -> Access {
+    pub fn array(
+        &mut self,
+        dtype: DType,
+        extents: &[usize],
+        strides: &[isize],
+        rank: usize,
+    ) -> Access {
         let reach = || extents.iter().zip(strides).map(|(&n, &stride)| (n as isize - 1) * stride);
         let before = reach().filter(|&reach| reach < 0).sum::<isize>().unsigned_abs();
         let length = reach().map(isize::unsigned_abs).sum::<usize>() + 1;
@@ -74,10 +81,12 @@ impl Case {
         let mut expected = self.arrays.clone();
         evaluate(&self.nest, &self.arguments, &mut expected);
         for (isa, edge) in isas().flat_map(|isa| [(isa, Edge::Start), (isa, Edge::End)]) {
-            for (array, (found, expected)) in self.run(isa, edge).iter().zip(&expected).enumerate() {
+            for (array, (found, expected)) in self.run(isa, edge).iter().zip(&expected).enumerate()
+            {
                 for (index, (&found, &expected)) in found.iter().zip(expected).enumerate() {
                     let error = (found.to_f64() - expected.to_f64()).abs();
-                    let is_near = found.dtype().is_float() && error < 1e-5 * (1.0 + expected.to_f64().abs());
+                    let is_near =
+                        found.dtype().is_float() && error < 1e-5 * (1.0 + expected.to_f64().abs());
                     assert!(
                         is_near || found.bits() == expected.bits(),
                         "{isa:?}, array {array}[{index}]: {found:?} for {expected:?} in {:?}",
@@ -101,7 +110,8 @@ impl Case {
                 memories[array].address() + index * self.arrays[array][0].dtype().bytes()
             }
         };
-        let words: Vec<usize> = self.arguments.iter().map(word).chain([scratch.address()]).collect();
+        let words: Vec<usize> =
+            self.arguments.iter().map(word).chain([scratch.address()]).collect();
         let jitted = Jitted::new(&nest::lower(&self.nest, isa));
         // SAFETY: each array was sized for its access, and the scratch memory as the nest asked.
         unsafe { jitted.call(&words) };

@@ -18,11 +18,14 @@ pub fn evaluate(nest: &Nest, arguments: &[Argument], arrays: &mut [Vec<Scalar>])
         let product = product.map(|(product, terms)| memory.product(product, terms, point));
         let values = memory.values(nest, point, product);
         for store in &nest.stores {
-            let (value, (array, index)) = (values[store.value.index()], memory.place(&store.access, point));
+            let (value, (array, index)) =
+                (values[store.value.index()], memory.place(&store.access, point));
             let array = &mut memory.arrays[array];
             let combine = |op, old| elementwise(&Op::Binary(op), &[old, value], value.dtype());
             match store.mode {
-                Mode::Reduce { kind, resume } if !started.insert((store.access.arg, index)) || resume => {
+                Mode::Reduce { kind, resume }
+                    if !started.insert((store.access.arg, index)) || resume =>
+                {
                     let op = match kind {
                         Reduction::Sum => Binary::Add,
                         Reduction::Max => Binary::Max,
@@ -51,7 +54,9 @@ struct Memory<'a> {
 
 impl Memory<'_> {
     fn place(&self, access: &Access, point: &[usize]) -> (usize, usize) {
-        let Argument::Element { array, index } = self.arguments[access.arg] else { panic!("no address") };
+        let Argument::Element { array, index } = self.arguments[access.arg] else {
+            panic!("no address")
+        };
         (array, index.wrapping_add_signed(distance(&access.strides, point)))
     }
 
@@ -61,11 +66,13 @@ impl Memory<'_> {
     }
 
     fn product(&self, product: &Product, terms: &[(isize, isize)], point: &[usize]) -> Scalar {
-        let [(left, i), (right, j)] = [&product.left, &product.right].map(|side| self.place(side, point));
+        let [(left, i), (right, j)] =
+            [&product.left, &product.right].map(|side| self.place(side, point));
         let (left, right) = (&self.arrays[left], &self.arrays[right]);
         let mut sum = 0.0;
         for &(a, b) in terms {
-            sum += left[(i as isize + a) as usize].to_f64() * right[(j as isize + b) as usize].to_f64();
+            sum += left[(i as isize + a) as usize].to_f64()
+                * right[(j as isize + b) as usize].to_f64();
         }
         Scalar::from_f64(product.dtype, sum)
     }
@@ -115,12 +122,15 @@ impl Memory<'_> {
 fn terms(product: &Product, rank: usize) -> Vec<(isize, isize)> {
     let (left, right) = (&product.left.strides[rank..], &product.right.strides[rank..]);
     let mut terms = Vec::new();
-    for_each_point(&product.depth, |step| terms.push((distance(left, step), distance(right, step))));
+    for_each_point(&product.depth, |step| {
+        terms.push((distance(left, step), distance(right, step)))
+    });
     terms
 }
 
 fn displace(index: usize, indirect: Indirect, values: &[Scalar]) -> usize {
-    let chosen = (values[indirect.index.index()].bits() as i64).clamp(0, indirect.extent as i64 - 1);
+    let chosen =
+        (values[indirect.index.index()].bits() as i64).clamp(0, indirect.extent as i64 - 1);
     index.wrapping_add_signed(chosen as isize * indirect.stride)
 }
 
@@ -132,7 +142,9 @@ fn for_each_point(extents: &[usize], mut visit: impl FnMut(&[usize])) {
     let mut point = vec![0; extents.len()];
     loop {
         visit(&point);
-        let Some(axis) = (0..point.len()).rfind(|&axis| point[axis] + 1 < extents[axis]) else { return };
+        let Some(axis) = (0..point.len()).rfind(|&axis| point[axis] + 1 < extents[axis]) else {
+            return;
+        };
         point[axis] += 1;
         point[axis + 1..].fill(0);
     }

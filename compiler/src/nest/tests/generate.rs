@@ -61,7 +61,8 @@ impl Case {
     }
 
     fn counter(&mut self) -> Access {
-        let strides: Vec<_> = (0..self.nest.extents.len()).map(|_| self.pick(&[0, 1, -1, 2])).collect();
+        let strides: Vec<_> =
+            (0..self.nest.extents.len()).map(|_| self.pick(&[0, 1, -1, 2])).collect();
         let first = Argument::Integer(self.pick(&[0, 1, -7]));
         self.argument(first, &strides)
     }
@@ -127,7 +128,9 @@ impl Case {
             let kind = match self.below(6) {
                 0 => ExprKind::Unary(self.pick(&[Unary::Neg, Unary::Abs]), value),
                 1 => ExprKind::Select(self.condition(value), value, self.leaf(dtype)),
-                2 if dtype.is_float() => ExprKind::MulAdd(self.load(dtype, 4), self.load(dtype, 2), value),
+                2 if dtype.is_float() => {
+                    ExprKind::MulAdd(self.load(dtype, 4), self.load(dtype, 2), value)
+                }
                 _ => {
                     let op = self.pick(&[Binary::Add, Binary::Sub, Binary::Max, Binary::Min]);
                     ExprKind::Binary(op, value, self.leaf(dtype))
@@ -211,7 +214,13 @@ impl Case {
         let depth = case.extents(summed, 40_000 / extents.iter().product::<usize>());
         let all = [&extents[..], &depth].concat();
         let sides: Vec<usize> = (0..all.len())
-            .map(|axis| if axis < extents.len() { case.pick(&[1, 1, 2, 2, 3]) } else { case.pick(&[3, 3, 3, 3, 3, 1]) })
+            .map(|axis| {
+                if axis < extents.len() {
+                    case.pick(&[1, 1, 2, 2, 3])
+                } else {
+                    case.pick(&[3, 3, 3, 3, 3, 1])
+                }
+            })
             .collect();
         let [left, right] = [1, 2].map(|side| {
             let present: Vec<bool> = sides.iter().map(|sides| sides & side != 0).collect();
@@ -221,7 +230,13 @@ impl Case {
         case.with_product(dtype, &extents, &depth, [&left, &right]).with_epilogue()
     }
 
-    pub fn with_product(mut self, dtype: DType, extents: &[usize], depth: &[usize], strides: [&[isize]; 2]) -> Self {
+    pub fn with_product(
+        mut self,
+        dtype: DType,
+        extents: &[usize],
+        depth: &[usize],
+        strides: [&[isize]; 2],
+    ) -> Self {
         let all = [extents, depth].concat();
         let [left, right] = strides.map(|strides| self.array(dtype, &all, strides, all.len()));
         self.nest.extents = extents.into();

@@ -64,7 +64,12 @@ fn convolutions_and_their_gradients_are_right() {
         check_product(&[rows, columns, outputs], &[3, 3, channels], &image, &weight);
         check_product(&[rows, columns, outputs], &[3, 3, channels], &image, &flipped);
         let image = [pitch, c, 1, 0, step * pitch, step * c];
-        check_product(&[3, 3, channels, outputs], &[rows, columns], &image, &[0, 0, 0, 1, 19 * o, o]);
+        check_product(
+            &[3, 3, channels, outputs],
+            &[rows, columns],
+            &image,
+            &[0, 0, 0, 1, 19 * o, o],
+        );
     }
     check_product(&[5, 9, 24], &[3, 3], &[264, 24, 1, 264, 24], &[0, 0, 1, 72, 24]);
 }
@@ -78,10 +83,13 @@ fn long_sums_keep_their_precision() {
             let mut case = Case::new(0);
             case.nest.extents = extents.into();
             let tenth = match mixed {
-                true => ExprKind::Cast(case.push(graphc_ir::DType::F64, ExprKind::Const(Scalar::F64(0.1)))),
+                true => ExprKind::Cast(
+                    case.push(graphc_ir::DType::F64, ExprKind::Const(Scalar::F64(0.1))),
+                ),
                 false => ExprKind::Const(Scalar::F32(0.1)),
             };
-            let (tenth, sum) = (case.push(F32, tenth), case.array(F32, extents, strides, extents.len()));
+            let (tenth, sum) =
+                (case.push(F32, tenth), case.array(F32, extents, strides, extents.len()));
             case.store(tenth, sum, Mode::Reduce { kind: Reduction::Sum, resume: false });
             let Argument::Element { index, .. } = case.arguments[0] else { unreachable!() };
             for isa in isas() {
@@ -101,9 +109,11 @@ fn labels_too_large_for_a_lane_compare_exactly() {
         case.arrays.push(labels.map(Scalar::I64).into());
         let label = case.argument(Argument::Element { array: 0, index: 0 }, &[1, 0]);
         let position = case.argument(Argument::Integer(1 << 32), &[0, 1]);
-        let [label, position] = [ExprKind::Load(label), ExprKind::Position(position)].map(|kind| case.push(I64, kind));
+        let [label, position] =
+            [ExprKind::Load(label), ExprKind::Position(position)].map(|kind| case.push(I64, kind));
         let holds = case.push(Bool, ExprKind::Compare(op, position, label));
-        let (value, access) = (case.push(F32, ExprKind::Cast(holds)), case.array(F32, &[6, 40], &[40, 1], 2));
+        let (value, access) =
+            (case.push(F32, ExprKind::Cast(holds)), case.array(F32, &[6, 40], &[40, 1], 2));
         case.store(value, access, Mode::Write);
         case.check();
     }
