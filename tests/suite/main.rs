@@ -1,0 +1,1 @@
+//! Tests through the public API and the command, as one binary so that it links once.
