@@ -1,0 +1,1 @@
+//! Input that is broken or extreme gets an answer, and no panic.

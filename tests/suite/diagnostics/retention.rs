@@ -1,0 +1,1 @@
+//! What each `backward` keeps for later passes.
