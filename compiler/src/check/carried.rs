@@ -49,11 +49,8 @@ impl Checker<'_> {
         let detached: Vec<_> = assigns.iter().map(|&assign| self.detach_left(assign)).collect();
 
         if grows {
-            let local = format!(
-                "if each step should start afresh, keep {its} in a local and assign nothing; \
-                 the gradient then covers all that {} computed from",
-                agree(states, "it is", "they are"),
-            );
+            let local = "if every step should start from the same value, keep the result in a local \
+                         and drop the `assign`; neither value nor gradient then passes between steps";
             return self.report(
                 pass.site,
                 error.fix(detach, detached).fix(local, self.removals(states, pass)),
@@ -82,9 +79,7 @@ impl Checker<'_> {
         let lives = format!("{} lasts from step to step", flow.describe(state));
         error = error.label(flow.span(state).clone(), lives);
         let reached = self.detail.run(flow.carrying_assigns(state), |node| flow.sources(node));
-        let origin = reached
-            .into_iter()
-            .find(|&node| flow.assigned(node).is_none() && flow[node].requires_grad);
+        let origin = reached.into_iter().find(|&node| flow.is_trainable(node));
         let mut path: Vec<_> = match origin {
             Some(origin) => self.detail.way_back(origin).collect(),
             None => flow.carrying_assigns(state).take(1).collect(),
@@ -120,7 +115,7 @@ impl Checker<'_> {
             error = error.label(flow.span(reader).clone(), message);
         }
         if path.len() > 2 && flow.span(pass.root).line != error.span.line {
-            error = error.label(flow.span(pass.root).clone(), "and this depends on it");
+            error = error.label(flow.span(pass.root).clone(), "the loss depends on it");
         }
         let mut names: Vec<_> = path.iter().filter_map(|&node| flow.name(node)).collect();
         if names.len() == 1 {

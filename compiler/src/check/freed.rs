@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use graphc_ir::diagnostic::{Change, Code, Diagnostic, Edit};
+use graphc_ir::program::Action;
 use rustc_hash::FxHashSet;
 
 use super::Checker;
@@ -99,8 +100,9 @@ impl Checker<'_> {
             }
             Some(tensor) => {
                 let made = if flow.declaration(tensor).is_some() { "declared" } else { "made" };
-                error = error.label(flow.span(tensor).clone(), format!("{what} is {made} here"));
-                format!("{derivative} needs {what}")
+ let what = if flow.name(tensor).is_some() { &what } else { "that tensor" };
+ error = error.label(flow.span(tensor).clone(), format!("{what} is {made} here"));
+ format!("{derivative} needs {what}")
             }
         };
         let why = match freer.retain_graph {
@@ -167,14 +169,17 @@ impl Checker<'_> {
             let (value, owners) = (self.cut_values(&values), self.owners[pass].names());
             let spared = match &lost[..] {
                 [] => String::new(),
-                lost => format!(", not {}", flow.names(lost)),
+                lost => format!(" and need not reach {}", flow.names(lost)),
             };
             let how = in_rust(&error.span, ".detach()");
-            let help = format!("detach {value} for {which} pass{how}: it is for {owners}{spared}");
+            let help = format!("detach {value}{how} in {which} pass, which is for {owners}{spared}");
             error = error.fix(help, edits);
         }
-        error =
-            error.fix(format!("{keep}; both gradients then flow through the shared part"), edits);
+        let caveat = match freers.first() {
+ Some(&first) if self.steps_between(first, index) => ", as it was before the `step` between them",
+ _ => "",
+ };
+ error = error.fix(format!("{keep}; both gradients then flow through the shared part{caveat}"), edits);
         for (_, which, Cut { values, edits, lost, .. }) in costly {
             let (value, how) = (self.cut_values(&values), in_rust(&error.span, ".detach()"));
             let effect = match &lost[..] {
@@ -185,12 +190,19 @@ impl Checker<'_> {
                     agree(lost, "learns", "learn")
                 ),
             };
-            error = error.fix(format!("or detach {value} for {which} pass{how}; {effect}"), edits);
+            error = error.fix(format!("or detach {value}{how} in {which} pass; {effect}"), edits);
         }
         error
     }
 
-    fn cut_values(&self, values: &[NodeId]) -> String {
+    fn steps_between(&mut self, earlier: usize, later: usize) -> bool {
+ let (from, to) = (self.flow.passes[earlier].site, self.flow.passes[later].site);
+ let between = &self.flow.steps[to.step].statements[from.statement.index()..to.statement.index()];
+ self.detail.spend(between.len());
+ !self.detail.is_exhausted() && between.iter().any(|s| matches!(s.action, Action::Step(_)))
+ }
+
+ fn cut_values(&self, values: &[NodeId]) -> String {
         match values {
             [one] => self.flow.describe(*one),
             _ => "the shared values".into(),

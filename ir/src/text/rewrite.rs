@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::parser::parse_line;
 use super::place::bytes_of;
-use super::syntax::{Argument, Line, TermKind};
+use super::syntax::{Argument, Line, Statement, TermKind};
 use crate::diagnostic::{Change, Edit};
 
 /// New text for some bytes of a line. The range may take in the line feed.
@@ -49,6 +49,7 @@ pub fn splices<'a>(
             Change::MoveAbove(number) => vec![removal, above(*number, text)?],
             Change::MoveBelow(number) => vec![removal, below(*number, text)?],
             Change::Remove => vec![removal],
+            Change::Unwrap if only_rebinds(&parse_line(text).ok()?) => vec![removal],
             Change::Keyword(..) | Change::Detach(_) | Change::Unwrap => {
                 let made = change_call(&parse_line(text).ok()?, range, change)?;
                 made.into_iter().map(|splice| (span.line, splice)).collect()
@@ -64,6 +65,15 @@ pub fn splices<'a>(
     }
     let disjoint = |splices: &Vec<Splice>| splices.is_sorted_by(|a, b| a.0.end <= b.0.start);
     lines.values().all(disjoint).then_some(lines)
+}
+
+/// Whether the line is `a = f(a)`, of which unwrapping would leave `a = a`.
+fn only_rebinds(line: &Line<'_>) -> bool {
+    let Statement::Bind(names, _) = &line.statement else { return false };
+    match (&names[..], &line.terms[..]) {
+        ([name], [argument, _]) => matches!(argument.kind, TermKind::Name(read) if read == name.text),
+        _ => false,
+    }
 }
 
 fn change_call(line: &Line<'_>, call: Range<usize>, change: &Change) -> Option<Vec<Splice>> {

@@ -1,1 +1,37 @@
 //! Input that is broken or extreme gets an answer, and no panic.
+
+use graphc::Program;
+
+use super::{POSTED, codes, diagnose, source};
+
+/// Reads, checks, lays out and prints, and gives the codes.
+fn survive(text: &str) -> Vec<&'static str> {
+    let found = diagnose("step.gir", text, true);
+    for diagnostic in found.iter().take(3) {
+        assert!(diagnostic.to_string().contains(diagnostic.code()));
+    }
+    if let Ok(formatted) = Program::format("step.gir", text) {
+        assert_eq!(Program::format("step.gir", &formatted).unwrap(), formatted);
+    }
+    codes(&found)
+}
+
+#[test]
+fn deep_nesting_is_refused_and_long_chains_are_read() {
+    for (open, close) in [("(", ")"), ("tanh(", ")"), ("[", "]"), ("-", "")] {
+        let body = format!("y = {}x{}", open.repeat(20_000), close.repeat(20_000));
+        assert_eq!(survive(&source(&body)), ["limit"], "{open}");
+    }
+    let chain = format!("backward(sum(w){})", " + sum(s)".repeat(2_000));
+    assert_eq!(survive(&source(&format!("{chain}; assign(s, w)"))), ["carried-history"]);
+}
+
+#[test]
+fn a_program_that_is_cut_off_or_damaged_anywhere_gets_an_answer() {
+    let (_, text) = POSTED[0];
+    for (turn, at) in (0..text.len()).step_by(13).enumerate() {
+        let junk = ["é", "(", "]", "\0", "\"", "\r", "-", "99999999999999999999", "\n"][turn % 9];
+        survive(&text[..at]);
+        survive(&format!("{}{junk}{}", &text[..at], &text[at..]));
+    }
+}

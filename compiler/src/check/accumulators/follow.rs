@@ -8,6 +8,9 @@ use super::{EVENT_COST, Event, Kind, stepped};
 use crate::check::history::{History, NodeId, Search, Site};
 use crate::check::owners::Owners;
 
+/// An accumulator remembers only this many passes with the same owners. Two decide the verdict.
+pub const MAX_HELD: usize = 8;
+
 /// What one `step` finds in the accumulators of its parameters.
 #[derive(Default)]
 pub struct Applied {
@@ -138,12 +141,12 @@ impl<'a> Follower<'a> {
         inherited
     }
 
-    /// Two passes with the same owners tell as much as any number.
+    
     fn hold(&mut self, held: &mut Vec<u32>, pass: u32) {
         let owners = |pass: u32| &self.owners[pass as usize];
         self.search.spend(held.len());
         if !self.search.is_exhausted()
-            && held.iter().filter(|&&other| owners(other).same_as(owners(pass))).count() < 2
+            && held.iter().filter(|&&other| owners(other).same_as(owners(pass))).count() < MAX_HELD
         {
             held.push(pass);
         }

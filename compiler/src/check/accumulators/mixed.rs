@@ -2,7 +2,7 @@
 
 use graphc_ir::diagnostic::{Change, Code, Diagnostic, Edit};
 
-use super::follow::Applied;
+use super::follow::{Applied, MAX_HELD};
 use super::{Accumulators, Event, stepped};
 use crate::check::Checker;
 use crate::check::history::Site;
@@ -78,6 +78,9 @@ impl Checker<'_> {
             warning =
                 warning.fix(format!("keep the other `backward` to its own parameters{how}"), edits);
         }
-        self.report(site, or_allow(warning, &format!("`{optimizer}` should learn from both")));
+        if foreign.len().max(own.len()) >= MAX_HELD {
+ warning.helps.iter_mut().for_each(|help| help.edits.clear());
+ }
+ self.report(site, or_allow(warning, &format!("`{optimizer}` should learn from both")));
     }
 }

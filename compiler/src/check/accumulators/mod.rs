@@ -13,10 +13,11 @@ use std::ops::Range;
 
 use graphc_ir::diagnostic::Diagnostic;
 use graphc_ir::program::{Action, DeclId, DeclKind, Optimizer};
+use rustc_hash::FxHashSet;
 
 use self::follow::{Applied, Clipped};
 use super::Checker;
-use super::history::{History, NodeId, Search, Site};
+use super::history::{Flow, History, NodeId, Search, Site};
 use super::owners::Owners;
 
 /// An event takes memory, so it costs as much of the budget as this many edges.
@@ -62,11 +63,11 @@ pub struct Accumulators<'a> {
     first_update: BTreeMap<usize, Site>,
     applied: BTreeMap<Site, Applied>,
     clipped: BTreeMap<Site, Clipped>,
+unused_biases: FxHashSet<NodeId>,
 }
 
 impl<'a> Accumulators<'a> {
-    pub fn new(
-        history: &History<'_>,
+    pub fn new(history: &Flow<'_>,
         owners: &[Owners<'_>],
         filled: &'a [Vec<NodeId>],
         search: &mut Search,
@@ -84,9 +85,7 @@ impl<'a> Accumulators<'a> {
                 .and_modify(|first| *first = site.min(*first))
                 .or_insert(site);
         }
-        Ok(Self {
-            filled,
-            events,
+        Ok(Self { filled, unused_biases: steps::unused_biases(history, &events), events,
             updates,
             first_update,
             applied: follower.applied,

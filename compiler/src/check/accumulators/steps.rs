@@ -1,12 +1,23 @@
 //! `no-gradient` and `never-zeroed`: a `step` finds an accumulator always empty, or never.
 
 use graphc_ir::diagnostic::{Change, Code, Diagnostic, Edit};
+use rustc_hash::FxHashSet;
 
 use super::follow::Applied;
 use super::{Accumulators, Event, Kind, stepped};
 use crate::check::Checker;
-use crate::check::history::{NodeId, Site};
+use crate::check::history::{Flow, NodeId, Site};
 use crate::check::words::{agree, in_rust};
+
+/// Each `layer.bias` that nothing reads, where `layer.weight` is trained. Such a layer is run
+/// without its bias, as is usual before a norm, and nothing fails to learn.
+pub fn unused_biases(flow: &Flow<'_>, events: &[Vec<Event>]) -> FxHashSet<NodeId> {
+    let layer = |param, suffix| flow.name(param)?.strip_suffix(suffix);
+    let filled = flow.variables().filter(|param| events[param.index()].iter().any(Event::fills));
+    let trained: FxHashSet<_> = filled.filter_map(|param| layer(param, ".weight")).collect();
+    let unread = flow.variables().filter(|&param| flow.inner_users(param).next().is_none());
+    unread.filter(|&param| layer(param, ".bias").is_some_and(|layer| trained.contains(layer))).collect()
+}
 
 impl Checker<'_> {
     pub(super) fn no_gradient(
@@ -17,6 +28,7 @@ impl Checker<'_> {
     ) {
         let flow = self.flow;
         let mut params = applied.empty.clone();
+params.retain(|param| !accumulators.unused_biases.contains(param));
         if self.mode.partial {
             // A step that has its own `backward` and `zero_grad` hardly counts on another's.
             let first = flow.passes.partition_point(|pass| pass.site.step < site.step);
@@ -41,7 +53,7 @@ impl Checker<'_> {
             Diagnostic::new(Code::NoGradient, flow.span_at(site).clone(), message).caption(caption);
         let warning = self
             .misplaced(warning.clone(), site, param, accumulators)
-            .unwrap_or_else(|| self.unreached(warning, site, &params));
+            .unwrap_or_else(|| self.unreached(warning, site, &params, accumulators));
         self.report(site, warning);
     }
 
@@ -79,7 +91,7 @@ impl Checker<'_> {
     }
 
     /// For parameters that no `backward` of this step reaches.
-    fn unreached(&mut self, mut warning: Diagnostic, site: Site, params: &[NodeId]) -> Diagnostic {
+    fn unreached(&mut self, mut warning: Diagnostic, site: Site, params: &[NodeId], accumulators: &Accumulators<'_>) -> Diagnostic {
         let (flow, param) = (self.flow, params[0]);
         let (name, it) = (flow.describe(param), agree(params, "it", "them"));
         self.detail.spend(flow.passes.len());
@@ -92,6 +104,8 @@ impl Checker<'_> {
                 Some(targets) if !targets.contains(&param) => {
                     let more = params.iter().filter(|param| !targets.contains(param));
                     let inputs: Vec<_> = targets.iter().chain(more).copied().collect();
+ let between = accumulators.around(param, site).0.iter().rev().take_while(|e| e.site > pass.site);
+ let is_enough = pass.site < site && !between.into_iter().any(Event::empties);
                     warning
                         .label(
                             span.clone(),
@@ -99,7 +113,7 @@ impl Checker<'_> {
                         )
                         .fix(
                             format!("to train {it}, add {it} to `inputs`"),
-                            [flow.restrict(span, &inputs)],
+                            is_enough.then(|| flow.restrict(span, &inputs)),
                         )
                 }
                 _ => warning

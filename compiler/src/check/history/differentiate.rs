@@ -67,9 +67,9 @@ impl History<'_> {
         let is_product = saved.iter().all(|saved| saved.node != edge.to && saved.node != node);
         for factor in &saved {
             let others = saved.iter().filter(|other| !is_product || other.node != factor.node);
-            let upstream = upstream.map(|node| Saved { node, copied: false });
+            let upstream = upstream.map(Saved::new);
             let needed: SmallVec<[Saved; 4]> = others.copied().chain(upstream).collect();
-            self.push_edge(factor.node, true, Some(&needed));
+            self.push_edge(factor.node, !factor.inert, Some(&needed));
         }
     }
 

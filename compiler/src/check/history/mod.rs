@@ -82,6 +82,14 @@ pub struct Saved {
     pub node: NodeId,
     /// PyTorch holds something computed from it, which an update of it does not disturb.
     pub copied: bool,
+    /// The derivative only compares it or reads its shape, so no higher derivative flows into it.
+    pub inert: bool,
+}
+
+impl Saved {
+    fn new(node: NodeId) -> Self {
+        Self { node, copied: false, inert: false }
+    }
 }
 
 /// A `backward` or a `grad`.

@@ -216,7 +216,7 @@ impl Recorder<'_, '_> {
         for &result in &self.program[id].results {
             let ty = &self.program[result].ty;
             for (position, given) in tensors.iter().enumerate() {
-                let saves = saves::saves(operation, &bound, given.parameter);
+                let saves = saves::saves(operation, &bound, given.parameter, ty);
                 let saved = saved(operation, saves, &tensors, position, self.history.next_node());
                 let flows = saves != Saves::NoGradient && ty.dtype.is_float();
                 self.history.push_argument((given.operand, given.node), flows, saved.as_deref());
@@ -261,14 +261,14 @@ fn saved(
     position: usize,
     result: NodeId,
 ) -> Option<SmallVec<[Saved; 4]>> {
-    let result = Saved { node: result, copied: false };
+    let result = Saved::new(result);
     match saves {
         Saves::NoGradient | Saves::Nothing => return None,
         Saves::Result => return Some([result].into_iter().collect()),
         Saves::Custom => {
             // The arguments are the value, its upstream gradient, the inputs and their gradients.
-            let node = tensors[position + (tensors.len() - 2) / 2].node;
-            return Some([Saved { node, copied: true }].into_iter().collect());
+            let gradient = Saved::new(tensors[position + (tensors.len() - 2) / 2].node);
+            return Some([Saved { copied: true, ..gradient }].into_iter().collect());
         }
         _ => {}
     }
@@ -276,10 +276,14 @@ fn saved(
         _ if given.parameter == "bias" => saves::saves_bias(operation),
         Saves::Factors => at != position,
         Saves::Selection => !given.is_float,
+        Saves::Attention => given.parameter != "value" || at != position,
         _ => true,
     };
-    let arguments = tensors.iter().enumerate().filter(is_saved);
-    let arguments =
-        arguments.map(|(_, given)| Saved { node: given.node, copied: saves == Saves::Copies });
+    let save = |(_, given): (usize, &Given)| Saved {
+        node: given.node,
+        copied: saves == Saves::Copies || (saves == Saves::Attention && given.parameter != "value"),
+        inert: saves == Saves::InertArguments,
+    };
+    let arguments = tensors.iter().enumerate().filter(is_saved).map(save);
     Some(arguments.chain((saves == Saves::ArgumentsAndResult).then_some(result)).collect())
 }

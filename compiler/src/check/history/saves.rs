@@ -1,5 +1,6 @@
 //! What PyTorch's operations save for their derivatives, and which of them give views.
 
+use graphc_ir::TensorType;
 use graphc_ir::ops::Operation;
 use graphc_ir::program::Arg;
 use graphc_ir::signature::Bound;
@@ -18,13 +19,17 @@ pub enum Saves {
     /// The tensor arguments, but for a bias that is only added.
     Arguments,
     ArgumentsAndResult,
+    /// The arguments, only to compare them or for their shapes.
+    InertArguments,
+    /// The values, and something computed from the queries and keys.
+    Attention,
     /// Something computed from the arguments.
     Copies,
     /// What the user's own derivative reads.
     Custom,
 }
 
-pub fn saves(operation: &Operation, given: &Bound, parameter: &str) -> Saves {
+pub fn saves(operation: &Operation, given: &Bound, parameter: &str, result: &TensorType) -> Saves {
     match (operation.name, parameter) {
         ("detach", _) | (_, "running_mean" | "running_var") => Saves::NoGradient,
         ("with_gradient", "inputs") => Saves::Custom,
@@ -34,10 +39,16 @@ pub fn saves(operation: &Operation, given: &Bound, parameter: &str) -> Saves {
         }
         _ if !operation.saves => Saves::Nothing,
         ("linear", "bias") | ("index_add", "input") => Saves::Nothing,
+        // PyTorch takes a mean for these.
+        ("adaptive_avg_pool1d", _) if result.shape.ends_with(&[1]) => Saves::Nothing,
+        ("adaptive_avg_pool2d", _) if result.shape.ends_with(&[1, 1]) => Saves::Nothing,
+        ("scaled_dot_product_attention", _) if result.rank() != 4 => Saves::Attention,
+        ("maximum" | "minimum" | "clamp" | "gather" | "index_add", _) => Saves::InertArguments,
+        ("scatter_add", _) => Saves::Selection,
         ("dropout", _) if drops_nothing(given) => Saves::Nothing,
         ("exp" | "expm1" | "sqrt" | "rsqrt" | "reciprocal" | "tan", _) => Saves::Result,
         ("tanh" | "sigmoid" | "relu" | "softmax" | "log_softmax", _) => Saves::Result,
-        ("mul" | "matmul" | "bmm" | "linear", _) | ("div", "input") => Saves::Factors,
+        ("mul" | "matmul" | "mm" | "bmm" | "linear", _) | ("div", "input") => Saves::Factors,
         ("div", _) if !matches!(given.arg("input"), Arg::Tensor(_)) => Saves::Copies,
         ("l1_loss" | "cross_entropy", _) | ("rms_norm", "weight") => Saves::Copies,
         ("where" | "masked_fill" | "dropout", _) => Saves::Selection,
