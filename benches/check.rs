@@ -40,9 +40,15 @@ fn main() -> std::io::Result<()> {
         let mut times = Vec::new();
         for _ in 0..RUNS {
             let start = Instant::now();
-            let output = Command::new(env!("CARGO_BIN_EXE_graphc")).arg("check").arg(&file).output()?;
+            let output =
+                Command::new(env!("CARGO_BIN_EXE_graphc")).arg("check").arg(&file).output()?;
             times.push(start.elapsed());
-            assert_eq!(output.status.code(), Some(status), "{}", String::from_utf8_lossy(&output.stderr));
+            assert_eq!(
+                output.status.code(),
+                Some(status),
+                "{}",
+                String::from_utf8_lossy(&output.stderr)
+            );
         }
         times.sort();
         println!("{name:<32}{:>6} ms", times[RUNS / 2].as_millis());

@@ -1,1 +1,2 @@
 //! Tests through the public API and the command, as one binary so that it links once.
+mod diagnostics;

@@ -100,9 +100,9 @@ impl Checker<'_> {
             }
             Some(tensor) => {
                 let made = if flow.declaration(tensor).is_some() { "declared" } else { "made" };
- let what = if flow.name(tensor).is_some() { &what } else { "that tensor" };
- error = error.label(flow.span(tensor).clone(), format!("{what} is {made} here"));
- format!("{derivative} needs {what}")
+                let what = if flow.name(tensor).is_some() { &what } else { "that tensor" };
+                error = error.label(flow.span(tensor).clone(), format!("{what} is {made} here"));
+                format!("{derivative} needs {what}")
             }
         };
         let why = match freer.retain_graph {
@@ -172,14 +172,20 @@ impl Checker<'_> {
                 lost => format!(" and need not reach {}", flow.names(lost)),
             };
             let how = in_rust(&error.span, ".detach()");
-            let help = format!("detach {value}{how} in {which} pass, which is for {owners}{spared}");
+            let help =
+                format!("detach {value}{how} in {which} pass, which is for {owners}{spared}");
             error = error.fix(help, edits);
         }
         let caveat = match freers.first() {
- Some(&first) if self.steps_between(first, index) => ", as it was before the `step` between them",
- _ => "",
- };
- error = error.fix(format!("{keep}; both gradients then flow through the shared part{caveat}"), edits);
+            Some(&first) if self.steps_between(first, index) => {
+                ", as it was before the `step` between them"
+            }
+            _ => "",
+        };
+        error = error.fix(
+            format!("{keep}; both gradients then flow through the shared part{caveat}"),
+            edits,
+        );
         for (_, which, Cut { values, edits, lost, .. }) in costly {
             let (value, how) = (self.cut_values(&values), in_rust(&error.span, ".detach()"));
             let effect = match &lost[..] {
@@ -196,13 +202,14 @@ impl Checker<'_> {
     }
 
     fn steps_between(&mut self, earlier: usize, later: usize) -> bool {
- let (from, to) = (self.flow.passes[earlier].site, self.flow.passes[later].site);
- let between = &self.flow.steps[to.step].statements[from.statement.index()..to.statement.index()];
- self.detail.spend(between.len());
- !self.detail.is_exhausted() && between.iter().any(|s| matches!(s.action, Action::Step(_)))
- }
+        let (from, to) = (self.flow.passes[earlier].site, self.flow.passes[later].site);
+        let between =
+            &self.flow.steps[to.step].statements[from.statement.index()..to.statement.index()];
+        self.detail.spend(between.len());
+        !self.detail.is_exhausted() && between.iter().any(|s| matches!(s.action, Action::Step(_)))
+    }
 
- fn cut_values(&self, values: &[NodeId]) -> String {
+    fn cut_values(&self, values: &[NodeId]) -> String {
         match values {
             [one] => self.flow.describe(*one),
             _ => "the shared values".into(),

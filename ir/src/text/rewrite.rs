@@ -71,7 +71,9 @@ pub fn splices<'a>(
 fn only_rebinds(line: &Line<'_>) -> bool {
     let Statement::Bind(names, _) = &line.statement else { return false };
     match (&names[..], &line.terms[..]) {
-        ([name], [argument, _]) => matches!(argument.kind, TermKind::Name(read) if read == name.text),
+        ([name], [argument, _]) => {
+            matches!(argument.kind, TermKind::Name(read) if read == name.text)
+        }
         _ => false,
     }
 }

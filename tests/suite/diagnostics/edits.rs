@@ -21,14 +21,18 @@ fn apply_all(source: &str) -> Vec<Code> {
     let mut mended = Vec::new();
     for eager in [false, true] {
         for found in diagnose(source, eager) {
-            let mark = |(number, line)| format!("{line}{}\n", if number == found.span.line { MARK } else { "" });
+            let mark = |(number, line)| {
+                format!("{line}{}\n", if number == found.span.line { MARK } else { "" })
+            };
             let marked: String = (1..).zip(source.lines()).map(mark).collect();
             for help in found.helps.iter().filter(|help| !help.edits.is_empty()) {
                 let edited = text::apply(&marked, &help.edits).expect("the edits fit the text");
                 let context = format!("{}\n{marked}\n{edited}", help.message);
                 assert!(text::parse("step.gir", edited.as_bytes()).is_ok(), "{context}");
-                let line = edited.lines().position(|line| line.ends_with(MARK)).map(|at| at as u32 + 1);
-                let is_it = |other: &Diagnostic| other.code == found.code && Some(other.span.line) == line;
+                let line =
+                    edited.lines().position(|line| line.ends_with(MARK)).map(|at| at as u32 + 1);
+                let is_it =
+                    |other: &Diagnostic| other.code == found.code && Some(other.span.line) == line;
                 assert!(!diagnose(&edited, eager).iter().any(is_it), "{context}");
                 mended.push(found.code);
             }
@@ -46,10 +50,12 @@ fn the_posted_programs_are_mended() {
 
 #[test]
 fn every_mistake_about_gradients_has_an_edit_that_mends_it() {
-    let mut sources: Vec<_> = Code::ALL.iter().map(|code| explain::programs(code.name()).remove(0)).collect();
+    let mut sources: Vec<_> =
+        Code::ALL.iter().map(|code| explain::programs(code.name()).remove(0)).collect();
     sources.push(source("backward(sum(detach(w + u) * 2))"));
     let mended: BTreeSet<_> = sources.iter().flat_map(|source| apply_all(source)).collect();
-    let wanted: BTreeSet<_> = Code::ALL.iter().copied().filter(|&code| code >= Code::NoHistory).collect();
+    let wanted: BTreeSet<_> =
+        Code::ALL.iter().copied().filter(|&code| code >= Code::NoHistory).collect();
     assert_eq!(mended, wanted);
 }
 

@@ -24,7 +24,8 @@ fn the_posted_programs_are_explained_in_full() {
 
 #[test]
 fn every_code_has_a_message() {
-    let wrong = |code| text(&diagnose("step.gir", &explain::programs(code)[0], code == "leaked-history"));
+    let wrong =
+        |code| text(&diagnose("step.gir", &explain::programs(code)[0], code == "leaked-history"));
     insta::assert_snapshot!("every_code", Diagnostic::codes().map(wrong).collect::<String>());
 }
 

@@ -26,7 +26,8 @@ fn one_step_can_carry_a_history_into_another() {
 
 #[test]
 fn one_step_can_gather_gradients_for_another() {
-    let (gather, update) = ("backward(sum(w))", "clip_grad_norm([w], 1); step(opt_w); zero_grad(opt_w)");
+    let (gather, update) =
+        ("backward(sum(w))", "clip_grad_norm([w], 1); step(opt_w); zero_grad(opt_w)");
     assert!(check(&[gather, update]).is_empty());
     assert_eq!(check(&[update]), ["late-clip", "no-gradient"]);
     assert_eq!(check(&[gather, "step(opt_w)"]), ["never-zeroed"]);
@@ -35,6 +36,9 @@ fn one_step_can_gather_gradients_for_another() {
 #[test]
 fn one_step_can_leave_a_gradient_that_another_mixes_in() {
     let other = "zero_grad(opt_u); backward(sum(w * u)); step(opt_u)";
-    assert_eq!(check(&["backward(sum(w)); step(opt_w); zero_grad(opt_w)", other]), ["mixed-gradients"]);
+    assert_eq!(
+        check(&["backward(sum(w)); step(opt_w); zero_grad(opt_w)", other]),
+        ["mixed-gradients"]
+    );
     assert!(check(&["zero_grad(opt_w); backward(sum(w)); step(opt_w)", other]).is_empty());
 }

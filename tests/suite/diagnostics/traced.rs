@@ -22,7 +22,10 @@ fn a_mistake_points_at_the_users_lines_also_through_a_module() {
     assert_eq!((found.location().file(), found.location().line()), (file!(), above + 4));
     let labels: Vec<_> = found.labels().map(|(at, _)| at).collect();
     assert!(labels.iter().all(|at| at.file() == file!()), "{found}");
-    assert!(labels.iter().any(|at| at.line() == above + 2 && at.module() == Some("rnn.cell")), "{found}");
+    assert!(
+        labels.iter().any(|at| at.line() == above + 2 && at.module() == Some("rnn.cell")),
+        "{found}"
+    );
     assert!(labels.iter().any(|at| at.line() == above + 3), "{found}");
     assert!(found.to_string().contains("|         hidden.assign(h);"), "{found}");
 }

@@ -32,7 +32,9 @@ fn passes_share_a_graph_unless_one_promises_to_be_last() {
     graphc("h = tanh(w); backward(sum(h)); backward(mean(h))");
     graphc("h = tanh(w); backward(sum(h)); backward(mean(h), retain_graph=false)");
     graphc("h = tanh(w); backward(sum(h), retain_graph=false); backward(mean(h)) !freed-graph");
-    graphc("h = tanh(w); g = grad(sum(h), [w], retain_graph=false); k = grad(sum(h), [w]) !freed-graph");
+    graphc(
+        "h = tanh(w); g = grad(sum(h), [w], retain_graph=false); k = grad(sum(h), [w]) !freed-graph",
+    );
 }
 
 #[test]
@@ -90,7 +92,7 @@ fn a_loss_needs_a_history_from_the_first_step_on() {
 fn grad_aims_only_at_what_has_a_history() {
     graphc("g = grad(sum(x * w), [x]) !no-history");
     graphc("h = detach(w); g = grad(sum(h), [h]) !no-history");
-    graphc("h = requires_grad(x); g = grad(sum(h), [h, w, r])");
+    graphc("h = requires_grad(x); a, b, c = grad(sum(h), [h, w, r])");
 }
 
 #[test]
@@ -146,10 +148,18 @@ fn only_the_outermost_terms_of_a_loss_must_train() {
 #[test]
 fn gradients_mix_when_one_belongs_to_another_optimizer() {
     let (own, other) = ("backward(sum(w))", "backward(sum(w * u))");
-    graphc(&format!("zero_grad(opt_w); {own}; step(opt_w); zero_grad(opt_u); {other}; step(opt_u)"));
-    graphc(&format!("{own}; step(opt_w) !mixed-gradients; zero_grad(opt_w); {other}; step(opt_u); zero_grad(opt_u)"));
-    graphc(&format!("zero_grad([w]); {own}; zero_grad([u]); {other}; step(opt_w) !mixed-gradients; step(opt_u)"));
-    graphc(&format!("zero_grad(opt_w); zero_grad(opt_u); {own}; {other}; step(opt_w); step(opt_u)"));
+    graphc(&format!(
+        "zero_grad(opt_w); {own}; step(opt_w); zero_grad(opt_u); {other}; step(opt_u)"
+    ));
+    graphc(&format!(
+        "{own}; step(opt_w) !mixed-gradients; zero_grad(opt_w); {other}; step(opt_u); zero_grad(opt_u)"
+    ));
+    graphc(&format!(
+        "zero_grad([w]); {own}; zero_grad([u]); {other}; step(opt_w) !mixed-gradients; step(opt_u)"
+    ));
+    graphc(&format!(
+        "zero_grad(opt_w); zero_grad(opt_u); {own}; {other}; step(opt_w); step(opt_u)"
+    ));
     graphc(&format!("zero_grad(opt_w); {own}; {own}; {own}; step(opt_w)"));
 }
 

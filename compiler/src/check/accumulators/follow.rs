@@ -141,7 +141,6 @@ impl<'a> Follower<'a> {
         inherited
     }
 
-    
     fn hold(&mut self, held: &mut Vec<u32>, pass: u32) {
         let owners = |pass: u32| &self.owners[pass as usize];
         self.search.spend(held.len());

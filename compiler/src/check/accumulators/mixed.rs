@@ -79,8 +79,8 @@ impl Checker<'_> {
                 warning.fix(format!("keep the other `backward` to its own parameters{how}"), edits);
         }
         if foreign.len().max(own.len()) >= MAX_HELD {
- warning.helps.iter_mut().for_each(|help| help.edits.clear());
- }
- self.report(site, or_allow(warning, &format!("`{optimizer}` should learn from both")));
+            warning.helps.iter_mut().for_each(|help| help.edits.clear());
+        }
+        self.report(site, or_allow(warning, &format!("`{optimizer}` should learn from both")));
     }
 }

@@ -63,11 +63,12 @@ pub struct Accumulators<'a> {
     first_update: BTreeMap<usize, Site>,
     applied: BTreeMap<Site, Applied>,
     clipped: BTreeMap<Site, Clipped>,
-unused_biases: FxHashSet<NodeId>,
+    unused_biases: FxHashSet<NodeId>,
 }
 
 impl<'a> Accumulators<'a> {
-    pub fn new(history: &Flow<'_>,
+    pub fn new(
+        history: &Flow<'_>,
         owners: &[Owners<'_>],
         filled: &'a [Vec<NodeId>],
         search: &mut Search,
@@ -85,7 +86,10 @@ impl<'a> Accumulators<'a> {
                 .and_modify(|first| *first = site.min(*first))
                 .or_insert(site);
         }
-        Ok(Self { filled, unused_biases: steps::unused_biases(history, &events), events,
+        Ok(Self {
+            filled,
+            unused_biases: steps::unused_biases(history, &events),
+            events,
             updates,
             first_update,
             applied: follower.applied,

@@ -16,7 +16,9 @@ pub fn unused_biases(flow: &Flow<'_>, events: &[Vec<Event>]) -> FxHashSet<NodeId
     let filled = flow.variables().filter(|param| events[param.index()].iter().any(Event::fills));
     let trained: FxHashSet<_> = filled.filter_map(|param| layer(param, ".weight")).collect();
     let unread = flow.variables().filter(|&param| flow.inner_users(param).next().is_none());
-    unread.filter(|&param| layer(param, ".bias").is_some_and(|layer| trained.contains(layer))).collect()
+    unread
+        .filter(|&param| layer(param, ".bias").is_some_and(|layer| trained.contains(layer)))
+        .collect()
 }
 
 impl Checker<'_> {
@@ -28,7 +30,7 @@ impl Checker<'_> {
     ) {
         let flow = self.flow;
         let mut params = applied.empty.clone();
-params.retain(|param| !accumulators.unused_biases.contains(param));
+        params.retain(|param| !accumulators.unused_biases.contains(param));
         if self.mode.partial {
             // A step that has its own `backward` and `zero_grad` hardly counts on another's.
             let first = flow.passes.partition_point(|pass| pass.site.step < site.step);
@@ -91,7 +93,13 @@ params.retain(|param| !accumulators.unused_biases.contains(param));
     }
 
     /// For parameters that no `backward` of this step reaches.
-    fn unreached(&mut self, mut warning: Diagnostic, site: Site, params: &[NodeId], accumulators: &Accumulators<'_>) -> Diagnostic {
+    fn unreached(
+        &mut self,
+        mut warning: Diagnostic,
+        site: Site,
+        params: &[NodeId],
+        accumulators: &Accumulators<'_>,
+    ) -> Diagnostic {
         let (flow, param) = (self.flow, params[0]);
         let (name, it) = (flow.describe(param), agree(params, "it", "them"));
         self.detail.spend(flow.passes.len());
@@ -104,8 +112,13 @@ params.retain(|param| !accumulators.unused_biases.contains(param));
                 Some(targets) if !targets.contains(&param) => {
                     let more = params.iter().filter(|param| !targets.contains(param));
                     let inputs: Vec<_> = targets.iter().chain(more).copied().collect();
- let between = accumulators.around(param, site).0.iter().rev().take_while(|e| e.site > pass.site);
- let is_enough = pass.site < site && !between.into_iter().any(Event::empties);
+                    let between = accumulators
+                        .around(param, site)
+                        .0
+                        .iter()
+                        .rev()
+                        .take_while(|e| e.site > pass.site);
+                    let is_enough = pass.site < site && !between.into_iter().any(Event::empties);
                     warning
                         .label(
                             span.clone(),
