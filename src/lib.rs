@@ -37,6 +37,7 @@
 //! | feed it | [`data`], [`Argument`] |
 //! | see its memory, kernels and speed | [`plan`] |
 //! | read or write it as `.gir` text | [`Program`] |
+//! | ship it in a C program, without the compiler | [`Export`] |
 
 #![warn(missing_docs, missing_debug_implementations)]
 
@@ -75,7 +76,7 @@ pub use ndarray;
 pub use self::diagnostic::{Diagnostic, Location, Severity};
 pub use self::error::{Error, ErrorKind, Result, did_you_mean};
 pub use self::model::{Argument, Arguments, Outputs, Results, StepFn, Types, VariableName};
-pub use self::model::{Builder, Isa, Model, Named, Step, Warnings};
+pub use self::model::{Builder, Export, Exported, Isa, Model, Named, Step, Warnings};
 pub use self::program::Program;
 pub use self::tensor::{Dims, Int, Ints, Operand, Pair, Targets, Tensor, keepdim};
 pub use self::trace::{allow, frozen, no_grad};

@@ -9,6 +9,7 @@ mod execute;
 mod library;
 mod pool;
 mod routine;
+pub mod standalone;
 pub mod table;
 
 pub use self::buffer::{ALIGNMENT, Buffer, OutOfMemory, machine_memory};

@@ -8,15 +8,27 @@ use crate::table::{Element, Routine};
 const POISON: u8 = 0xFF;
 
 /// Why a step stopped early.
-#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Failure {
     /// Entry `check` of the graph's checks, with its first offending element.
-    #[error("check {check} failed: element {position} is {value}")]
     Check { check: usize, position: usize, value: Offender },
     /// Only in the poisoning mode, and a fault of the compiler.
-    #[error("a kernel wrote outside buffer b{buffer}")]
     Guard { buffer: usize },
 }
+
+// Not derived, so that the static library builds without a procedural macro.
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Check { check, position, value } => {
+                write!(f, "check {check} failed: element {position} is {value}")
+            }
+            Self::Guard { buffer } => write!(f, "a kernel wrote outside buffer b{buffer}"),
+        }
+    }
+}
+
+impl std::error::Error for Failure {}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Offender {

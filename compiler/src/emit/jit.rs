@@ -6,7 +6,7 @@ use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Module, default_libcall_names};
 use graphc_runtime::{Executable, Kernel};
 
-use super::{CODE_ALIGNMENT, Code, Emitter, Error, Image, clif};
+use super::{CODE_ALIGNMENT, Code, Emitter, Error, Image, append, clif};
 use crate::Isa;
 use crate::vector::Function;
 
@@ -46,12 +46,7 @@ pub(super) fn load(functions: &[Code], isa: Isa) -> Result<(Vec<Kernel>, Loaded)
 
     // As one block, they cost one mapping and one change of its protection.
     let mut block = Vec::new();
-    let mut entries = Vec::with_capacity(functions.len());
-    for code in functions {
-        block.resize(block.len().next_multiple_of(CODE_ALIGNMENT), 0);
-        entries.push(block.len() + code.entry);
-        block.extend_from_slice(&code.bytes);
-    }
+    let entries = append(&mut block, functions);
     let signature = clif::signature(module.isa());
     let id = module.declare_anonymous_function(&signature).map_err(Error::backend)?;
     module.define_function_bytes(id, CODE_ALIGNMENT as u64, &block, &[]).map_err(Error::backend)?;

@@ -6,6 +6,7 @@
 mod clif;
 mod dump;
 mod jit;
+mod object;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,7 @@ use graphc_runtime::{Buffer, OutOfMemory};
 
 pub use self::dump::{Level, dump};
 pub(crate) use self::jit::Jitted;
+pub use self::object::{Linkage, object};
 use crate::form::Stages;
 use crate::memory::Plan;
 use crate::vector::Function;
@@ -57,11 +59,28 @@ pub struct Image {
     functions: Vec<Code>,
 }
 
+impl Image {
+    pub fn tables(&self) -> &Tables {
+        &self.tables
+    }
+}
+
 /// A position-independent function with its constants.
 #[derive(Debug)]
 struct Code {
     bytes: Vec<u8>,
     entry: usize,
+}
+
+/// Adds functions to a block of code, and gives their entries in it.
+fn append(block: &mut Vec<u8>, functions: &[Code]) -> Vec<usize> {
+    let append = |code: &Code| {
+        let start = block.len().next_multiple_of(CODE_ALIGNMENT);
+        block.resize(start, 0);
+        block.extend_from_slice(&code.bytes);
+        start + code.entry
+    };
+    functions.iter().map(append).collect()
 }
 
 /// `plan` has passed the verifier, and was made from `graph`.

@@ -1,6 +1,7 @@
 //! The `graphc` command. It uses only the library's public API.
 
 mod bench;
+mod build;
 mod check;
 mod console;
 mod data;
@@ -39,6 +40,7 @@ enum Command {
     Plan(inspect::Plan),
     Bench(bench::Bench),
     Profile(bench::Profile),
+    Build(build::Build),
     Dump(inspect::Dump),
     Graph(inspect::Graph),
     Fmt(check::Format),
@@ -68,6 +70,7 @@ fn perform(command: Command) -> Outcome {
         Command::Plan(plan) => plan.perform(),
         Command::Bench(bench) => bench.perform(),
         Command::Profile(profile) => profile.perform(),
+        Command::Build(build) => build.perform(),
         Command::Dump(dump) => dump.perform(),
         Command::Graph(graph) => graph.perform(),
         Command::Fmt(format) => format.perform(),
