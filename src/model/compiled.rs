@@ -237,7 +237,12 @@ fn run_error(plan: &Plan, error: RunError) -> Error {
     }
 }
 
-pub(super) fn failed_check(plan: &Plan, check: &Check, graph: &Graph, value: &dyn std::fmt::Display) -> Error {
+pub(super) fn failed_check(
+    plan: &Plan,
+    check: &Check,
+    graph: &Graph,
+    value: &dyn std::fmt::Display,
+) -> Error {
     let origin = &graph.origins[check.origin.index()];
     let (operation, span) = (origin.operation, &origin.span);
     let what = match (check.rule, origin.phase) {

@@ -1,2 +1,3 @@
 //! Tests through the public API and the command, as one binary so that it links once.
 mod diagnostics;
+mod export;

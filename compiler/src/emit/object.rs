@@ -39,7 +39,8 @@ pub fn object(name: &str, target: Target, steps: Vec<(Image, Linkage)>) -> Resul
     };
     let description = Description { instructions, threads: target.threads, steps }.to_bytes();
 
-    let builder = ObjectBuilder::new(clif::backend(target.isa, true)?, name, default_libcall_names());
+    let builder =
+        ObjectBuilder::new(clif::backend(target.isa, true)?, name, default_libcall_names());
     let mut module = ObjectModule::new(builder.map_err(Error::backend)?);
     define_image(&mut module, name, &code, constants, description)?;
     module.finish().emit().map_err(Error::backend)

@@ -97,7 +97,9 @@ impl Runner {
         let bytes =
             unsafe { std::slice::from_raw_parts(image.description, image.description_bytes) };
         let Description { instructions, threads: most, steps } = Description::from_bytes(bytes)
-            .ok_or_else(|| format!("the object file is not from graphc {VERSION}, as its runtime is"))?;
+            .ok_or_else(|| {
+                format!("the object file is not from graphc {VERSION}, as its runtime is")
+            })?;
         if let Some(lacking) = lacking(instructions) {
             return Err(format!("the steps need {lacking}, which this processor lacks"));
         }

@@ -188,7 +188,8 @@ mod tests {
         let places =
             vec![Place::Input { position: 1, name: "é".into() }, Place::Variable { offset: 64 }];
         let checks = vec![("index ".into(), " is wrong".into())];
-        let steps = vec![StepDescription { tables, entries: vec![0], constants: 0, places, checks }];
+        let steps =
+            vec![StepDescription { tables, entries: vec![0], constants: 0, places, checks }];
         let description = Description { instructions: Instructions::Avx2, threads: 2, steps };
 
         let mut bytes = description.to_bytes();

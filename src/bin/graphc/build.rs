@@ -78,6 +78,10 @@ impl Build {
         let stem = stem.map_or("step".into(), |stem| stem.to_string_lossy());
         let name = stem.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         let can_start = name.starts_with(|first: char| first.is_ascii_alphabetic());
-        if can_start && !name.eq_ignore_ascii_case("graphc") { name } else { format!("step_{name}") }
+        if can_start && !name.eq_ignore_ascii_case("graphc") {
+            name
+        } else {
+            format!("step_{name}")
+        }
     }
 }

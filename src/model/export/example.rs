@@ -40,7 +40,10 @@ int main(int argc, char **argv) {{
 "#
     )?;
     interface.functions.iter().try_for_each(|function| call(out, function))?;
-    writeln!(out, "\n    graphc_close(runner);\n    free(variables);\n    free(arena);\n    return 0;\n}}")
+    writeln!(
+        out,
+        "\n    graphc_close(runner);\n    free(variables);\n    free(arena);\n    return 0;\n}}"
+    )
 }
 
 fn call(out: &mut dyn Write, Function { name, inputs, outputs }: &Function) -> Result<()> {

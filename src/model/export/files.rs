@@ -34,7 +34,8 @@ pub struct Exported {
 impl Exported {
     /// Lines for a POSIX shell that build the runtime, link the example and run it.
     pub fn commands(&self) -> Vec<String> {
-        let [manifest, target] = ["Cargo.toml", "target"].map(|name| word(&self.runtime.join(name)));
+        let [manifest, target] =
+            ["Cargo.toml", "target"].map(|name| word(&self.runtime.join(name)));
         let [object, variables, example, library] =
             [&self.object, &self.variables, &self.example, &self.library].map(|path| word(path));
         let program = word(&self.example.with_extension(""));

@@ -72,7 +72,10 @@ static inline graphc_runner *{name}_open(size_t threads, graphc_error *error) {{
 fn function(out: &mut dyn Write, model: &str, number: usize, function: &Function) -> Result<()> {
     let Function { name, inputs, outputs } = function;
     let pointer = |member: &Member| format!("const {} *{}", element(member), member.identifier);
-    writeln!(out, "\n/* They are read in place, and may not lie in the arena or the variables. */")?;
+    writeln!(
+        out,
+        "\n/* They are read in place, and may not lie in the arena or the variables. */"
+    )?;
     writeln!(out, "typedef struct {name}_inputs {{")?;
     members(out, inputs, "", pointer)?;
     writeln!(out, "}} {name}_inputs;")?;

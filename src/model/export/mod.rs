@@ -88,7 +88,8 @@ impl Export<'_, '_> {
         let target = model.settings.target;
         let interface = Interface::new(name, target, &plans, &images);
         let linkages = plans.iter().map(|(_, plan)| linkage(plan, &interface));
-        let object = emit::object(&interface.name, target, images.into_iter().zip(linkages).collect());
+        let object =
+            emit::object(&interface.name, target, images.into_iter().zip(linkages).collect());
         let object = object.map_err(emit_error)?;
 
         let (store, mut indices) = (&mut model.machine.store, Vec::new());

@@ -38,7 +38,8 @@ const TAKEN: [&str; 11] = [
 /// Refuses names of a model and its steps that would not make distinct C identifiers.
 pub(super) fn check<'a>(model: &'a str, steps: impl Iterator<Item = &'a str>) -> Result<()> {
     let require_identifier = |name: &str| {
-        if name.starts_with(|first: char| first.is_ascii_alphabetic()) && name.chars().all(is_word) {
+        if name.starts_with(|first: char| first.is_ascii_alphabetic()) && name.chars().all(is_word)
+        {
             return Ok(());
         }
         Err(Error::usage(format!(
@@ -73,8 +74,10 @@ pub(super) struct Members {
 
 impl Members {
     pub fn add(&mut self, name: &Arc<str>, ty: &TensorType, offset: usize) {
-        let mut identifier: String =
-            name.chars().map(|character| if is_word(character) { character } else { '_' }).collect();
+        let mut identifier: String = name
+            .chars()
+            .map(|character| if is_word(character) { character } else { '_' })
+            .collect();
         if !identifier.starts_with(|first: char| first.is_ascii_alphabetic()) {
             identifier.insert(0, 'v');
         }
