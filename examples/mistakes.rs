@@ -3,9 +3,8 @@
 //!
 //!     cargo run --example mistakes
 
-use graphc::nn::{self, Module};
 use graphc::options::Backward;
-use graphc::{Init, Model, Result, State, Tensor, Warnings, f32s, optim};
+use graphc::{Init, Model, Result, State, Tensor, Warnings, f32s, nn, optim};
 
 const BATCH: [usize; 2] = [32, 8];
 

@@ -1,5 +1,7 @@
 //! Why a value that is computed from a parameter gives it no gradient.
 
+use std::collections::BTreeSet;
+
 use graphc_ir::diagnostic::{Change, Diagnostic, Edit};
 
 use super::Checker;
@@ -9,7 +11,7 @@ use super::words::is_traced;
 /// The nearest way from a value to a parameter, along which no gradient flows.
 pub struct Blockage {
     param: NodeId,
-    /// The operations on the way that stop the gradient, nearest to the parameter first.
+    /// The operations on the way that stop the gradient.
     stops: Vec<NodeId>,
     /// A state through which the way leads into an earlier step.
     state: Option<NodeId>,
@@ -18,9 +20,7 @@ pub struct Blockage {
 impl Blockage {
     /// Both, told as one.
     pub fn and(mut self, other: Self) -> Self {
-        let new: Vec<_> =
-            other.stops.into_iter().filter(|stop| !self.stops.contains(stop)).collect();
-        self.stops.extend(new);
+        self.stops.extend(other.stops);
         Self { state: self.state.or(other.state), ..self }
     }
 }
@@ -49,7 +49,7 @@ impl Checker<'_> {
     /// Points at what stops the gradient, and says how to let it through.
     pub(super) fn unblock(&self, mut found: Diagnostic, blockage: &Blockage) -> Diagnostic {
         let (flow, Blockage { param, stops, state }) = (self.flow, blockage);
-        let param = flow.describe(*param);
+        let (param, stops) = (flow.describe(*param), BTreeSet::from_iter(stops.iter().copied()));
         let is_detach = |&stop: &NodeId| flow.operation_name(stop) == "detach";
         for stop in stops.iter().take(2) {
             let message = match is_detach(stop) {

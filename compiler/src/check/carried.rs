@@ -7,6 +7,8 @@ use super::Checker;
 use super::history::{NodeId, Pass, Route};
 use super::words::{agree, in_rust};
 
+/// An edit takes memory, so it costs as much of the budget as this many edges.
+const EDIT_COST: usize = 16;
 /// The names at each end of a long path that a note shows.
 const PATH_END: usize = 4;
 
@@ -51,10 +53,8 @@ impl Checker<'_> {
         if grows {
             let local = "if every step should start from the same value, keep the result in a local \
                          and drop the `assign`; neither value nor gradient then passes between steps";
-            return self.report(
-                pass.site,
-                error.fix(detach, detached).fix(local, self.removals(states, pass)),
-            );
+            let removals = self.removals(states, pass);
+            return self.report(pass.site, error.fix(detach, detached).fix(local, removals));
         }
         let learners = match behind {
             [] => "the gradient then flows through it".into(),
@@ -148,9 +148,15 @@ impl Checker<'_> {
     }
 
     /// The edits that delete every `assign` to these states, if nothing in the step relies on them.
-    fn removals(&self, states: &[NodeId], pass: &Pass) -> Vec<Edit> {
+    fn removals(&mut self, states: &[NodeId], pass: &Pass) -> Vec<Edit> {
         let flow = self.flow;
         let assigns = || states.iter().flat_map(|&state| flow.assigns(state)).copied();
+        self.detail.spend(
+            EDIT_COST * states.iter().map(|&state| flow.assigns(state).len()).sum::<usize>(),
+        );
+        if self.detail.is_exhausted() {
+            return Vec::new();
+        }
         let is_unread =
             |assign| flow[assign].step == pass.site.step && self.last_read_after(assign).is_none();
         let remove = |assign| Edit::new(flow.span(assign), Change::Remove);

@@ -245,7 +245,8 @@ impl Checker<'_> {
         let (mut values, mut edits) = (BTreeSet::new(), Vec::new());
         for &node in &kept {
             for edge in flow.taped(node).filter(|edge| barred.contains(&edge.to)) {
-                edits.extend(flow.detach_argument(node, edge)?);
+                search.spend(flow.edges(node).len());
+                edits.extend(flow.detach_argument(node, edge).filter(|_| !search.is_exhausted())?);
                 values.insert(edge.to);
             }
         }

@@ -10,7 +10,7 @@ pub fn fold(operation: &str, arguments: &Arguments) -> Option<Result<Arg, &'stat
     let exact = |value: Option<i64>| value.map(Arg::Int).ok_or("the result does not fit in `i64`");
     Some(match (operation, &arguments.positional[..]) {
         ("neg", &[Arg::Int(a)]) => exact(a.checked_neg()),
-        ("neg", &[Arg::Float(a)]) => Ok(Arg::Float(-a)),
+        ("neg", &[Arg::Float(a)]) => Ok(float(-a)),
         ("add", &[Arg::Int(a), Arg::Int(b)]) => exact(a.checked_add(b)),
         ("sub", &[Arg::Int(a), Arg::Int(b)]) => exact(a.checked_sub(b)),
         ("mul", &[Arg::Int(a), Arg::Int(b)]) => exact(a.checked_mul(b)),
@@ -19,7 +19,7 @@ pub fn fold(operation: &str, arguments: &Arguments) -> Option<Result<Arg, &'stat
         }
         (_, [a, b]) => {
             let (a, b) = (number(a)?, number(b)?);
-            Ok(Arg::Float(match operation {
+            Ok(float(match operation {
                 "add" => a + b,
                 "sub" => a - b,
                 "mul" => a * b,
@@ -31,6 +31,11 @@ pub fn fold(operation: &str, arguments: &Arguments) -> Option<Result<Arg, &'stat
         }
         _ => return None,
     })
+}
+
+/// The text form has one NaN, so arithmetic must not give one with a sign.
+fn float(value: f64) -> Arg {
+    Arg::Float(if value.is_nan() { f64::NAN } else { value })
 }
 
 fn number(arg: &Arg) -> Option<f64> {

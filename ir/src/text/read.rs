@@ -13,7 +13,9 @@ use super::syntax::{self, Line, Statement, TermId, TermKind, Word};
 use super::{HEADER, MAX_ERRORS, source_text};
 use crate::diagnostic::{Change, Code, Diagnostic, Edit, closest};
 use crate::ops;
-use crate::program::{Arg, Arguments, Builder, DeclKind, Declaration, Operand, Program};
+use crate::program::{
+    self, Action, Arg, Arguments, Builder, DeclKind, Declaration, Operand, Program,
+};
 use crate::span::Span;
 use crate::types::{DType, Shape, TensorType};
 
@@ -353,9 +355,13 @@ impl<'a> Reader<'_, 'a> {
             format!("nothing is named `{name}` here"),
         );
         let known = self.scope.values.keys().copied().chain(DTYPES.map(|(name, _)| name));
-        if self.builder.mistakes().len() < MAX_SUGGESTIONS
-            && let Some(near) = closest(name, known)
-        {
+        let may_search = self.builder.mistakes().len() < MAX_SUGGESTIONS;
+        let is_it = |statement: &&program::Statement| matches!(&statement.action, Action::Output { name: output, .. } if **output == *name);
+        if may_search && let Some(output) = self.builder.program().statements.iter().find(is_it) {
+            error = error
+                .label(output.span.clone(), "`output` names a result, and binds nothing")
+                .help(format!("bind the value first, and then write `output {name} = {name}`"));
+        } else if may_search && let Some(near) = closest(name, known) {
             let edit = Edit::new(&span, Change::Replace(near.into()));
             error = error.fix(format!("did you mean `{near}`?"), [edit]);
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::MAX_BYTES;
 use super::parser::parse_line;
 use super::place::bytes_of;
 use super::syntax::{Argument, Line, Statement, TermKind};
@@ -27,14 +28,18 @@ pub fn apply(source: &str, edits: &[Edit]) -> Option<String> {
 }
 
 /// For each line that the edits change, its splices from left to right, none overlapping.
+///
+/// Each edit reads its line anew, so very many edits of one very long line are refused.
 pub fn splices<'a>(
     edits: &[Edit],
     line_at: impl Fn(u32) -> Option<&'a str>,
 ) -> Option<BTreeMap<u32, Vec<Splice>>> {
     let mut lines: BTreeMap<u32, Vec<Splice>> = BTreeMap::new();
+    let mut unread = MAX_BYTES;
     for Edit { span, change } in edits {
         // Only the start of a span in traced Rust is known.
         let text = line_at(span.line).filter(|_| span.length > 0)?;
+        unread = unread.checked_sub(text.len())?;
         let range = bytes_of(span, text);
         let above = |number, new: &str| Some((number, (0..0, format!("{}\n", new.trim()))));
         let below = |number, new: &str| {

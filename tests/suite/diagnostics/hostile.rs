@@ -35,3 +35,10 @@ fn a_program_that_is_cut_off_or_damaged_anywhere_gets_an_answer() {
         survive(&format!("{}{junk}{}", &text[..at], &text[at..]));
     }
 }
+
+#[test]
+fn a_negated_nan_prints_as_text_that_reads_back() {
+    let text = "graphc 1\ninput x: f32[2] = values([-nan, inf - inf])\n";
+    let read = |text: &str| graphc_ir::text::parse("step.gir", text.as_bytes()).unwrap();
+    assert_eq!(read(&graphc_ir::text::print(&read(text))), read(text));
+}

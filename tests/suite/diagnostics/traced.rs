@@ -33,7 +33,7 @@ fn a_mistake_points_at_the_users_lines_also_through_a_module() {
 /// The warnings about a training step, while an evaluation step has not been traced yet.
 fn warnings(finish: impl Fn(&optim::Sgd, Tensor) + Send + Sync) -> Vec<&'static str> {
     let net = nn::Linear::new("net", 4, 4);
-    let opt = optim::Sgd::new("opt", nn::Module::params(&net));
+    let opt = optim::Sgd::new("opt", net.params());
     let mut model = Model::builder().warnings(Warnings::Hide);
     let train = model.step(|x: Tensor| finish(&opt, net.forward(x).mse_loss(x)));
     model.step(|x: Tensor| net.forward(x));

@@ -63,6 +63,14 @@ fn a_gradient_of_a_gradient_needs_the_forward_graph() {
 }
 
 #[test]
+fn a_second_derivative_of_a_product_is_constant() {
+    let twice = |y| format!("g = grad(sum({y}), [w]); k = grad(sum(g), [w]); backward(sum(k))");
+    graphc(&format!("{} !constant-loss", twice("w * w")));
+    graphc(&twice("w * w * w"));
+    graphc(&twice("x / w"));
+}
+
+#[test]
 fn history_is_followed_through_any_number_of_steps() {
     graphc("backward(sum(s * u)) !carried-history; assign(s, tanh(w))");
     graphc("backward(sum(t * u)) !carried-history; assign(t, s); assign(s, tanh(w))");
@@ -134,6 +142,16 @@ fn accumulators_last_from_one_step_to_the_next() {
     graphc("backward(sum(w)); step(opt_w) !never-zeroed");
     graphc("backward(sum(w)); step(opt_w); zero_grad([w])");
     graphc("set_grad(w, x); step(opt_w)");
+}
+
+#[test]
+fn an_unread_bias_is_a_mistake_only_if_its_layer_is_unused() {
+    let layer =
+        "param fc.weight: f32[4, 4]; param fc.bias: f32[4]; optim opt = sgd([fc.weight, fc.bias])";
+    let train = |loss| format!("{layer}; zero_grad(opt); backward(sum({loss})); step(opt)");
+    graphc(&train("linear(x, fc.weight)"));
+    graphc(&format!("{} !no-gradient", train("linear(x, fc.weight, detach(fc.bias))")));
+    graphc(&format!("{} !no-gradient", train("w")));
 }
 
 #[test]

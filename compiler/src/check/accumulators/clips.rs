@@ -29,8 +29,10 @@ impl Checker<'_> {
         // A step that trains a parameter from start to end hardly counts on another to do so.
         let is_settled = |&param: &NodeId| {
             let (before, after) = accumulators.around(param, site);
+            self.detail.spend(before.len() + after.len());
             let all = || before.iter().chain(after);
-            all().any(Event::fills)
+            !self.detail.is_exhausted()
+                && all().any(Event::fills)
                 && (all().any(|e| applies(&e)) || after.iter().any(Event::empties))
         };
         if self.mode.partial && !clipped.params.iter().all(is_settled) {

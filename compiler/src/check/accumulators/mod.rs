@@ -64,6 +64,7 @@ pub struct Accumulators<'a> {
     applied: BTreeMap<Site, Applied>,
     clipped: BTreeMap<Site, Clipped>,
     unused_biases: FxHashSet<NodeId>,
+    steps_with_backward: FxHashSet<usize>,
 }
 
 impl<'a> Accumulators<'a> {
@@ -86,8 +87,10 @@ impl<'a> Accumulators<'a> {
                 .and_modify(|first| *first = site.min(*first))
                 .or_insert(site);
         }
+        let backwards = history.passes.iter().filter(|pass| pass.is_backward);
         Ok(Self {
             filled,
+            steps_with_backward: backwards.map(|pass| pass.site.step).collect(),
             unused_biases: steps::unused_biases(history, &events),
             events,
             updates,

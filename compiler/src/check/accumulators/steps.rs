@@ -1,5 +1,7 @@
 //! `no-gradient` and `never-zeroed`: a `step` finds an accumulator always empty, or never.
 
+use std::collections::BTreeSet;
+
 use graphc_ir::diagnostic::{Change, Code, Diagnostic, Edit};
 use rustc_hash::FxHashSet;
 
@@ -33,10 +35,7 @@ impl Checker<'_> {
         params.retain(|param| !accumulators.unused_biases.contains(param));
         if self.mode.partial {
             // A step that has its own `backward` and `zero_grad` hardly counts on another's.
-            let first = flow.passes.partition_point(|pass| pass.site.step < site.step);
-            let mut own =
-                flow.passes[first..].iter().take_while(|pass| pass.site.step == site.step);
-            let has_backward = own.any(|pass| pass.is_backward);
+            let has_backward = accumulators.steps_with_backward.contains(&site.step);
             params.retain(|&param| {
                 let (before, after) = accumulators.around(param, site);
                 before.iter().any(Event::empties)
@@ -110,8 +109,8 @@ impl Checker<'_> {
             let span = flow.span_at(pass.site);
             warning = match &pass.targets {
                 Some(targets) if !targets.contains(&param) => {
-                    let more = params.iter().filter(|param| !targets.contains(param));
-                    let inputs: Vec<_> = targets.iter().chain(more).copied().collect();
+                    let inputs =
+                        Vec::from_iter(BTreeSet::from_iter(targets.iter().chain(params).copied()));
                     let between = accumulators
                         .around(param, site)
                         .0

@@ -5,7 +5,7 @@ use graphc_ir::limits::MAX_NODES;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::{Edge, History, Maker, NodeId, Saved, Search, Site};
+use super::{Edge, History, Maker, NodeId, Role, Saved, Search, Site};
 
 /// The terms whose sum is a gradient. A constant gradient has none.
 pub type Terms = SmallVec<[NodeId; 2]>;
@@ -40,7 +40,7 @@ impl History<'_> {
             let upstream = terms.first().copied();
             for edge in self.edges(node).to_vec() {
                 if edge.flows && search.has_found(edge.to) {
-                    self.push_derivative_edges(node, &edge, upstream);
+                    self.push_derivative_edges(&edge, upstream);
                     let term = self.push_derivative(site, maker, edge.to);
                     gradients.entry(edge.to).or_default().push(term);
                 }
@@ -59,17 +59,18 @@ impl History<'_> {
     }
 
     /// A derivative is the upstream gradient times a function of what was saved for it.
-    fn push_derivative_edges(&mut self, node: NodeId, edge: &Edge, upstream: Option<NodeId>) {
+    fn push_derivative_edges(&mut self, edge: &Edge, upstream: Option<NodeId>) {
         let saved: SmallVec<[Saved; 4]> = self.saved(edge).into();
         if let Some(upstream) = upstream {
             self.push_edge(upstream, true, edge.saves.then_some(&saved));
         }
-        let is_product = saved.iter().all(|saved| saved.node != edge.to && saved.node != node);
-        for factor in &saved {
-            let others = saved.iter().filter(|other| !is_product || other.node != factor.node);
-            let upstream = upstream.map(Saved::new);
-            let needed: SmallVec<[Saved; 4]> = others.copied().chain(upstream).collect();
-            self.push_edge(factor.node, !factor.inert, Some(&needed));
+        for (position, this) in saved.iter().enumerate() {
+            let is_needed =
+                |&(at, _): &(usize, &Saved)| at != position || this.role != Role::Factor;
+            let others = saved.iter().enumerate().filter(is_needed).map(|(_, &other)| other);
+            let upstream = upstream.map(|node| Saved::new(node, Role::Factor));
+            let needed: SmallVec<[Saved; 4]> = others.chain(upstream).collect();
+            self.push_edge(this.node, this.role != Role::Inert, Some(&needed));
         }
     }
 

@@ -164,6 +164,7 @@ impl<'a> Flow<'a> {
         let Some(targets) = &pass.targets else {
             let root = Some(pass.root).filter(|&root| self.facts(root).has_history);
             let mut nodes = search.run(root, |node| self.inner_sources(node));
+            self.charge_edges(&nodes, search);
             nodes.sort_unstable();
             return Route { carriers: nodes.iter().copied().filter(carries).collect(), nodes };
         };

@@ -82,13 +82,21 @@ pub struct Saved {
     pub node: NodeId,
     /// PyTorch holds something computed from it, which an update of it does not disturb.
     pub copied: bool,
-    /// The derivative only compares it or reads its shape, so no higher derivative flows into it.
-    pub inert: bool,
+    pub role: Role,
+}
+
+/// How a derivative depends on a saved tensor, which decides what a higher derivative needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It only compares it, or reads its shape.
+    Inert,
+    Factor,
+    General,
 }
 
 impl Saved {
-    fn new(node: NodeId) -> Self {
-        Self { node, copied: false, inert: false }
+    fn new(node: NodeId, role: Role) -> Self {
+        Self { node, copied: false, role }
     }
 }
 

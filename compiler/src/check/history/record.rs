@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::saves::{self, Saves, Sharing};
-use super::{Declared, Edge, History, Maker, Node, NodeId, Pass, Saved, Search, Site};
+use super::{Declared, Edge, History, Maker, Node, NodeId, Pass, Role, Saved, Search, Site};
 
 impl<'a> History<'a> {
     /// Steps share the variables that have the same name.
@@ -261,29 +261,33 @@ fn saved(
     position: usize,
     result: NodeId,
 ) -> Option<SmallVec<[Saved; 4]>> {
-    let result = Saved::new(result);
-    match saves {
+    let role = match saves {
         Saves::NoGradient | Saves::Nothing => return None,
-        Saves::Result => return Some([result].into_iter().collect()),
+        Saves::Result => return Some([Saved::new(result, Role::General)].into_iter().collect()),
         Saves::Custom => {
             // The arguments are the value, its upstream gradient, the inputs and their gradients.
-            let gradient = Saved::new(tensors[position + (tensors.len() - 2) / 2].node);
+            let gradient =
+                Saved::new(tensors[position + (tensors.len() - 2) / 2].node, Role::General);
             return Some([Saved { copied: true, ..gradient }].into_iter().collect());
         }
-        _ => {}
-    }
-    let is_saved = |&(at, given): &(usize, &Given)| match saves {
-        _ if given.parameter == "bias" => saves::saves_bias(operation),
-        Saves::Factors => at != position,
-        Saves::Selection => !given.is_float,
-        Saves::Attention => given.parameter != "value" || at != position,
+        Saves::Factors => Role::Factor,
+        Saves::InertArguments | Saves::Extremum => Role::Inert,
+        _ => Role::General,
+    };
+    let is_saved = |&(at, given): &(usize, &Given)| match (saves, given.parameter) {
+        (_, "bias") => saves::saves_bias(operation),
+        (_, "input") if operation.name == "index_add" => false,
+        (Saves::Factors | Saves::Divisor, _) | (Saves::Attention, "value") => at != position,
+        (Saves::Selection, _) => !given.is_float,
         _ => true,
     };
-    let save = |(_, given): (usize, &Given)| Saved {
-        node: given.node,
-        copied: saves == Saves::Copies || (saves == Saves::Attention && given.parameter != "value"),
-        inert: saves == Saves::InertArguments,
+    let save = |(_, given): (usize, &Given)| {
+        let copied = match saves {
+            Saves::Attention => given.parameter != "value",
+            _ => matches!(saves, Saves::Copies | Saves::Intermediate),
+        };
+        Saved { node: given.node, copied, role }
     };
     let arguments = tensors.iter().enumerate().filter(is_saved).map(save);
-    Some(arguments.chain((saves == Saves::ArgumentsAndResult).then_some(result)).collect())
+    Some(arguments.chain(saves.includes_result().then(|| Saved::new(result, role))).collect())
 }

@@ -14,6 +14,7 @@ pub enum Saves {
     Result,
     /// The arguments that it is multiplied with.
     Factors,
+    Divisor,
     /// A mask or indices, and no float.
     Selection,
     /// The tensor arguments, but for a bias that is only added.
@@ -25,8 +26,22 @@ pub enum Saves {
     Attention,
     /// Something computed from the arguments.
     Copies,
+    /// The same, which a higher derivative reaches only through the operation itself.
+    Intermediate,
+    /// The argument and the result, only to compare them.
+    Extremum,
     /// What the user's own derivative reads.
     Custom,
+}
+
+impl Saves {
+    /// The result also stands for what the operation computes on its way there.
+    pub fn includes_result(self) -> bool {
+        matches!(
+            self,
+            Self::ArgumentsAndResult | Self::Extremum | Self::Intermediate | Self::Attention
+        )
+    }
 }
 
 pub fn saves(operation: &Operation, given: &Bound, parameter: &str, result: &TensorType) -> Saves {
@@ -38,24 +53,27 @@ pub fn saves(operation: &Operation, given: &Bound, parameter: &str, result: &Ten
             Saves::Arguments
         }
         _ if !operation.saves => Saves::Nothing,
-        ("linear", "bias") | ("index_add", "input") => Saves::Nothing,
+        ("linear", "bias") => Saves::Nothing,
+        ("index_add" | "scatter_add" | "remainder" | "fmod", "input") => Saves::Nothing,
+        ("lerp", _) if !matches!(given.arg("weight"), Arg::Tensor(_)) => Saves::Nothing,
         // PyTorch takes a mean for these.
         ("adaptive_avg_pool1d", _) if result.shape.ends_with(&[1]) => Saves::Nothing,
         ("adaptive_avg_pool2d", _) if result.shape.ends_with(&[1, 1]) => Saves::Nothing,
-        ("scaled_dot_product_attention", _) if result.rank() != 4 => Saves::Attention,
+        ("scaled_dot_product_attention", _) if result.rank() == 2 => Saves::Attention,
         ("maximum" | "minimum" | "clamp" | "gather" | "index_add", _) => Saves::InertArguments,
         ("scatter_add", _) => Saves::Selection,
         ("dropout", _) if drops_nothing(given) => Saves::Nothing,
         ("exp" | "expm1" | "sqrt" | "rsqrt" | "reciprocal" | "tan", _) => Saves::Result,
         ("tanh" | "sigmoid" | "relu" | "softmax" | "log_softmax", _) => Saves::Result,
-        ("mul" | "matmul" | "mm" | "bmm" | "linear", _) | ("div", "input") => Saves::Factors,
+        ("mul" | "matmul" | "mm" | "bmm" | "linear", _) => Saves::Factors,
+        ("div", "input") => Saves::Divisor,
         ("div", _) if !matches!(given.arg("input"), Arg::Tensor(_)) => Saves::Copies,
-        ("l1_loss" | "cross_entropy", _) | ("rms_norm", "weight") => Saves::Copies,
+        ("cross_entropy", _) => Saves::Intermediate,
+        ("l1_loss", _) | ("rms_norm", "weight") => Saves::Copies,
         ("where" | "masked_fill" | "dropout", _) => Saves::Selection,
         ("embedding" | "index_select" | "topk" | "sort", _) => Saves::Selection,
-        ("amax" | "amin" | "std" | "logsumexp" | "vector_norm", _) | ("pow", "exponent") => {
-            Saves::ArgumentsAndResult
-        }
+        ("amax" | "amin", _) => Saves::Extremum,
+        ("std" | "logsumexp" | "vector_norm", _) | ("pow", "exponent") => Saves::ArgumentsAndResult,
         _ => Saves::Arguments,
     }
 }

@@ -71,9 +71,16 @@ impl Search {
 impl History<'_> {
     /// What a gradient from `root` can reach within the step, down to the node `floor`.
     pub(super) fn below(&self, root: NodeId, floor: NodeId, search: &mut Search) -> Vec<NodeId> {
-        search.run([root], |node| {
+        let nodes = search.run([root], |node| {
             self.inner_edges(node).iter().filter(|e| e.flows && e.to >= floor).map(|edge| edge.to)
-        })
+        });
+        self.charge_edges(&nodes, search);
+        nodes
+    }
+
+    /// A search counts the edges that it follows. Those that it turns down take time too.
+    pub(super) fn charge_edges(&self, nodes: &[NodeId], search: &mut Search) {
+        search.spend(nodes.iter().map(|&node| self.edges(node).len()).sum());
     }
 
     /// Those of `nodes` that are targets or pass a gradient to one, in ascending order. They
