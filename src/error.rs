@@ -32,6 +32,8 @@ pub enum ErrorKind {
     Usage,
     /// The system could not read or write a file, or start a thread.
     Io,
+    /// The ranks of a [`Job`](crate::Job) disagree, or one of them has left it.
+    Job,
     /// A fault in graphc.
     Internal,
 }

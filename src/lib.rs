@@ -38,6 +38,7 @@
 //! | see its memory, kernels and speed | [`plan`] |
 //! | read or write it as `.gir` text | [`Program`] |
 //! | ship it in a C program, without the compiler | [`Export`] |
+//! | train on several machines | [`Job`] |
 
 #![warn(missing_docs, missing_debug_implementations)]
 
@@ -60,6 +61,7 @@ macro_rules! for_tuples {
 pub mod data;
 mod diagnostic;
 mod error;
+mod job;
 mod model;
 pub mod nn;
 pub mod optim;
@@ -75,6 +77,7 @@ pub use ndarray;
 
 pub use self::diagnostic::{Diagnostic, Location, Severity};
 pub use self::error::{Error, ErrorKind, Result, did_you_mean};
+pub use self::job::Job;
 pub use self::model::{Argument, Arguments, Outputs, Results, StepFn, Types, VariableName};
 pub use self::model::{Builder, Export, Exported, Isa, Model, Named, Step, Warnings};
 pub use self::program::Program;

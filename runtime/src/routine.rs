@@ -1,6 +1,7 @@
 //! The work that is not generated code: copies, checks, sorting and the mean over ranks.
 
 use std::cmp::Ordering;
+use std::ops::DivAssign;
 use std::{fmt, slice};
 
 use crate::table::{Element, Routine};
@@ -45,11 +46,12 @@ impl fmt::Display for Offender {
     }
 }
 
-/// Replaces values by their mean over the ranks of a data-parallel job. It is called on the thread
+/// Replaces values by their sum over the ranks of a data-parallel job. It is called on the thread
 /// that runs the step, and in the same order on every rank.
 pub trait Exchange: Send + Sync {
-    fn average_f32(&self, values: &mut [f32]);
-    fn average_f64(&self, values: &mut [f64]);
+    fn ranks(&self) -> usize;
+    fn sum_f32(&self, values: &mut [f32]);
+    fn sum_f64(&self, values: &mut [f64]);
 }
 
 /// # Safety
@@ -104,10 +106,14 @@ pub(crate) unsafe fn call(
             (Routine::AllReduce, &[values, means, count, element]) => {
                 if Element::ALL[element] == Element::F32 {
                     copy::<f32>(values, means, count);
-                    exchange.inspect(|exchange| exchange.average_f32(write(means, count)));
+                    exchange.inspect(|all| {
+                        average(write(means, count), all.ranks() as f32, |part| all.sum_f32(part))
+                    });
                 } else {
                     copy::<f64>(values, means, count);
-                    exchange.inspect(|exchange| exchange.average_f64(write(means, count)));
+                    exchange.inspect(|all| {
+                        average(write(means, count), all.ranks() as f64, |part| all.sum_f64(part))
+                    });
                 }
             }
             (Routine::Poison, &[destination, bytes]) => write(destination, bytes).fill(POISON),
@@ -141,6 +147,12 @@ unsafe fn copy<T>(source: usize, destination: usize, count: usize) {
         // SAFETY: as for `call`.
         unsafe { std::ptr::copy(source as *const T, destination as *mut T, count) }
     }
+}
+
+/// Dividing first keeps the sum from overflowing.
+fn average<T: Copy + DivAssign>(values: &mut [T], ranks: T, sum: impl Fn(&mut [T])) {
+    values.iter_mut().for_each(|value| *value /= ranks);
+    sum(values);
 }
 
 fn require<T: Copy>(

@@ -8,7 +8,7 @@ use graphc_compiler::{Target, pipeline};
 
 use super::steps::{Definition, Steps};
 use super::{Model, Named, Results, Step, StepFn};
-use crate::{Error, Program, Result, Tensor};
+use crate::{Error, Job, Program, Result, Tensor};
 
 /// The widest vector instructions that kernels may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -71,6 +71,7 @@ pub(super) struct Settings {
     pub stop_at_nan: bool,
     pub poison: bool,
     pub interpret: bool,
+    pub data_parallel: bool,
 }
 
 impl Settings {
@@ -86,6 +87,8 @@ pub struct Builder<'a> {
     seed: u64,
     settings: Settings,
     definitions: Vec<Definition<'a>>,
+    has_chosen_threads: bool,
+    job: Option<Job>,
 }
 
 impl<'a> Builder<'a> {
@@ -103,9 +106,17 @@ impl<'a> Builder<'a> {
             stop_at_nan: false,
             poison: false,
             interpret: false,
+            data_parallel: false,
         };
         let id = NEXT.fetch_add(1, Ordering::Relaxed);
-        Self { id, seed: 0, settings, definitions: Vec::new() }
+        Self {
+            id,
+            seed: 0,
+            settings,
+            definitions: Vec::new(),
+            has_chosen_threads: false,
+            job: None,
+        }
     }
 
     /// The seed of initial values and of every random draw. The default is 0.
@@ -117,7 +128,7 @@ impl<'a> Builder<'a> {
     /// The most threads that a run uses, from 1 to 1,024. The default is the processors that this
     /// process may use. It decides how sums are split, and so their last bits.
     pub fn threads(mut self, threads: usize) -> Self {
-        self.settings.target.threads = threads;
+        (self.settings.target.threads, self.has_chosen_threads) = (threads, true);
         self
     }
 
@@ -157,6 +168,16 @@ impl<'a> Builder<'a> {
     /// Checks the compiler: each buffer is filled with NaN when it dies, and its edges are guarded.
     pub fn poison(mut self, poison: bool) -> Self {
         self.settings.poison = poison;
+        self
+    }
+
+    /// Trains as one rank of a job: each gradient is averaged over the ranks before anything reads
+    /// it. The default threads become this rank's share of its machine.
+    pub fn data_parallel(mut self, job: &Job) -> Self {
+        if !self.has_chosen_threads {
+            self.settings.target.threads = job.threads().min(Self::MAX_THREADS);
+        }
+        (self.settings.data_parallel, self.job) = (true, Some(job.clone()));
         self
     }
 
@@ -201,7 +222,9 @@ impl<'a> Builder<'a> {
             )));
         }
         let steps = Steps::new(self.definitions, self.settings.warnings)?;
-        Model::new(self.id, self.seed, self.settings, steps)
+        let mut model = Model::new(self.id, self.seed, self.settings, steps)?;
+        model.machine.job = self.job;
+        Ok(model)
     }
 
     fn add<A, R>(&mut self, definition: Definition<'a>) -> Step<A, R> {

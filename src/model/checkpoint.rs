@@ -233,7 +233,7 @@ fn progress(path: &Path, notes: &Notes) -> Result<Progress> {
     }
 }
 
-fn parse_type(dtype: &str, shape: &[usize]) -> Option<TensorType> {
+pub(super) fn parse_type(dtype: &str, shape: &[usize]) -> Option<TensorType> {
     let dtype = [DType::F32, DType::F64, DType::I64, DType::Bool]
         .into_iter()
         .find(|known| known.to_string() == dtype)?;

@@ -10,16 +10,20 @@ use graphc_runtime::{ALIGNMENT, Buffer, Executable, Failure, Pool, RunError, Sou
 use super::arguments::sealed::Feed;
 use super::builder::Settings;
 use super::outputs::{Output, Outputs};
+use super::parallel::Part;
 use super::store::{self, Store};
 use crate::error::did_you_mean;
 use crate::plan::Plan;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Job, Result};
 
 /// What all the steps of a model run on.
 pub(super) struct Machine {
     pub pool: Pool,
     pub arena: Buffer,
     pub store: Store,
+    pub job: Option<Job>,
+    /// Whether the ranks have taken rank 0's variables.
+    pub is_synchronized: bool,
 }
 
 pub(super) struct Compiled {
@@ -28,6 +32,8 @@ pub(super) struct Compiled {
     pub plan: Plan,
     /// Whether the arena holds its outputs.
     pub has_results: bool,
+    /// Only in a data-parallel job.
+    pub part: Option<Part>,
     engine: Engine,
     /// One for each slot.
     bindings: Vec<Binding>,
@@ -69,7 +75,8 @@ impl Compiled {
             (Engine::Interpreted(plan.lowered_graph()?), places, end)
         } else {
             plan.refuse_if_too_large()?;
-            let executable = plan.image()?.load().map_err(emit_error)?;
+            let mut executable = plan.image()?.load().map_err(emit_error)?;
+            machine.job.iter().for_each(|job| executable.set_exchange(job.exchange()));
             let (places, bytes) = (executable.tables().outputs.clone(), executable.arena_bytes());
             (Engine::Native(executable), places, bytes)
         };
@@ -99,7 +106,17 @@ impl Compiled {
             in_arena,
         };
         let outputs = graph.outputs.iter().zip(places).map(output).collect();
-        Ok(Self { step, arguments, has_results: false, engine, bindings, outputs, plan })
+        let part = settings.data_parallel.then(|| Part::new(&plan, settings, &machine.store));
+        Ok(Self {
+            step,
+            arguments,
+            has_results: false,
+            part: part.transpose()?,
+            engine,
+            bindings,
+            outputs,
+            plan,
+        })
     }
 
     pub fn outputs<'a>(&'a self, arena: &'a Buffer) -> Outputs<'a> {
@@ -115,7 +132,7 @@ impl Compiled {
 
     pub fn run(&mut self, machine: &mut Machine, feed: Feed<'_>) -> Result<()> {
         self.bind(&mut machine.store, feed)?;
-        let (Machine { pool, arena, store }, bindings) = (machine, &self.bindings);
+        let (Machine { pool, arena, store, .. }, bindings) = (machine, &self.bindings);
         let source = |slot: usize| bindings[slot].source(feed);
         match &mut self.engine {
             Engine::Native(executable) => executable
@@ -149,7 +166,7 @@ impl Compiled {
 
     pub fn time(&mut self, machine: &mut Machine, feed: Feed<'_>) -> Result<Timings> {
         self.bind(&mut machine.store, feed)?;
-        let (Machine { pool, arena, store }, Engine::Native(executable)) =
+        let (Machine { pool, arena, store, .. }, Engine::Native(executable)) =
             (machine, &mut self.engine)
         else {
             return Err(Error::usage("the interpreter has no kernels to time"));

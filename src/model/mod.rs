@@ -7,6 +7,7 @@ mod checkpoint;
 mod compiled;
 mod export;
 mod outputs;
+mod parallel;
 mod signature;
 mod steps;
 mod store;
@@ -67,7 +68,13 @@ impl<'a> Model<'a> {
         let pool = Pool::new(settings.target.threads).map_err(|cause| {
             Error::new(ErrorKind::Io, format!("cannot start a thread: {cause}"))
         })?;
-        let mut machine = Machine { pool, arena: Buffer::default(), store: Store::new(seed) };
+        let mut machine = Machine {
+            pool,
+            arena: Buffer::default(),
+            store: Store::new(seed),
+            job: None,
+            is_synchronized: false,
+        };
         steps.programs().try_for_each(|program| machine.store.declare_program(program))?;
         let (cache, staging) =
             (Cache::new(settings.cache_limit), vec![Data::empty(); MAX_ARGUMENTS]);
@@ -166,9 +173,8 @@ impl<'a> Model<'a> {
                 types.len() == views.len()
                     && views.iter().zip(types).all(|(view, ty)| view.has_type(ty))
             };
-            let (compiled, machine) =
-                self.compiled(index, suits, || views.iter().map(|view| view.ty().0).collect())?;
-            act(compiled, machine, feed)
+            self.compiled(index, suits, || views.iter().map(|view| view.ty().0).collect())?;
+            self.in_company(|compiled, machine| act(compiled, machine, feed))
         });
         self.staging = staging;
         result

@@ -116,6 +116,7 @@ impl<'a> Steps<'a> {
         let mut options = lower::Options {
             sharing: self.sharing.clone(),
             finite: settings.stop_at_nan,
+            data_parallel: settings.data_parallel,
             ..lower::Options::default()
         };
         let lower = |traced: &Traced, options: &lower::Options| {

@@ -120,6 +120,10 @@ impl Plan {
         &self.0.slots
     }
 
+    pub(crate) fn kernels(&self) -> &[graphc_compiler::form::Kernel] {
+        &self.0.planned.plan.stages.kernels
+    }
+
     pub(crate) fn results(&self) -> usize {
         self.0.results
     }

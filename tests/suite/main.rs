@@ -1,3 +1,4 @@
 //! Tests through the public API and the command, as one binary so that it links once.
 mod diagnostics;
+mod distributed;
 mod export;

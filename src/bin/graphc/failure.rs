@@ -30,8 +30,13 @@ impl From<graphc::Error> for Failure {
 
 impl Failure {
     pub fn report(self, wants_json: bool) -> ExitCode {
+        ExitCode::from(self.tell(wants_json))
+    }
+
+    /// Says why, and gives the exit status.
+    pub fn tell(self, wants_json: bool) -> u8 {
         let (status, message, diagnostics) = match &self {
-            Self::Exit(status) => return ExitCode::from(*status),
+            Self::Exit(status) => return *status,
             Self::Wrong(message) => (WRONG, message.clone(), &[][..]),
             Self::Usage(message) => (USAGE, message.clone(), &[][..]),
             Self::Library(error) => match error.kind() {
@@ -49,6 +54,6 @@ impl Failure {
                 json!({ "error": message, "diagnostics": console::diagnostics_json(diagnostics) }),
             );
         }
-        ExitCode::from(status)
+        status
     }
 }

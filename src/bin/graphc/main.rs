@@ -9,6 +9,7 @@ mod failure;
 mod inspect;
 mod options;
 mod pack;
+mod ranks;
 mod run;
 
 use std::process::ExitCode;

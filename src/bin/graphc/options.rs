@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use graphc::{Builder, Isa, Model, Named, Program, Step, Warnings};
+use graphc::{Builder, Isa, Job, Model, Named, Program, Step, Warnings};
 
 use crate::failure::{Failure, Outcome};
 
@@ -108,6 +108,16 @@ impl Compiling {
 
     pub fn load(&self, program: &Program) -> Outcome<Loaded> {
         let mut builder = self.builder();
+        let step = builder.load(program);
+        Ok((builder.build()?, step))
+    }
+
+    /// Only rank 0 shows warnings.
+    pub fn load_in(&self, program: &Program, job: &Job) -> Outcome<Loaded> {
+        let mut builder = self.builder().data_parallel(job);
+        if job.rank() > 0 && self.deny.is_none() {
+            builder = builder.warnings(Warnings::Hide);
+        }
         let step = builder.load(program);
         Ok((builder.build()?, step))
     }

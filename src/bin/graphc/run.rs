@@ -13,12 +13,14 @@ use crate::console;
 use crate::data::Inputs;
 use crate::failure::{Failure, Outcome};
 use crate::options::{Compiling, Input, Loaded};
+use crate::ranks::Ranks;
 
 const EXAMPLES: &str = "Examples:
   graphc run step.gir --data train.safetensors --steps 1000 --out trained.safetensors
   graphc run step.gir --data x.npy --data y=labels.npy --watch hidden
   graphc run step.gir --steps 1000 --checkpoint run.safetensors --save-every 100
-  graphc run step.gir --steps 1000 --resume run.safetensors";
+  graphc run step.gir --steps 1000 --resume run.safetensors
+  mpirun -n 2 graphc run step.gir --data train.safetensors --steps 1000 --data-parallel";
 
 const REDRAW: Duration = Duration::from_millis(100);
 /// As a shell reports a process that SIGINT ended.
@@ -54,6 +56,9 @@ pub struct Run {
     /// Make the last value with this name an output too
     #[arg(long, value_name = "NAME")]
     watch: Vec<String>,
+    /// Be one rank of an MPI job: the ranks take the batches in turn and average their gradients
+    #[arg(long, conflicts_with = "interpret")]
+    data_parallel: bool,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -63,22 +68,30 @@ pub struct Run {
 
 impl Run {
     pub fn perform(self) -> Outcome {
+        Ranks::with(self.data_parallel, self.json, |ranks| self.perform_among(ranks))
+    }
+
+    fn perform_among(&self, ranks: &Ranks) -> Outcome {
         if self.save_every.is_some() && self.checkpoint_path().is_none() {
             return Err(Failure::Usage("--save-every needs --checkpoint".into()));
         }
-        self.out.iter().chain(&self.checkpoint).try_for_each(|path| require_place(path))?;
+        if ranks.is_first() {
+            self.out.iter().chain(&self.checkpoint).try_for_each(|path| require_place(path))?;
+        }
         let program = self
             .watch
             .iter()
             .try_fold(self.input.program()?, |program, name| program.watch(name))?;
-        let mut loaded = self.compiling.load(&program)?;
+        let mut loaded = ranks.load(&self.compiling, &program)?;
         let inputs = Inputs::load(&self.data, &program, &mut loaded.0)?;
-        if let Some(checkpoint) = &self.resume {
+        if let Some(checkpoint) = self.resume.as_ref().filter(|_| ranks.is_first()) {
             loaded.0.resume(checkpoint)?;
         }
+        loaded.0.synchronize()?;
         loaded.0.compile(loaded.1, ())?;
-        let outputs = self.train(&mut loaded, &inputs)?;
-        self.finish(&program, &mut loaded, &outputs)
+        let mut outputs = self.train(&mut loaded, &inputs, ranks)?;
+        ranks.average_scalars(&mut outputs)?;
+        if ranks.is_first() { self.finish(&program, &mut loaded, &outputs) } else { Ok(()) }
     }
 
     fn checkpoint_path(&self) -> Option<&PathBuf> {
@@ -86,7 +99,12 @@ impl Run {
     }
 
     /// Runs the steps that are left, and gives the last one's outputs.
-    fn train(&self, (model, step): &mut Loaded, inputs: &Inputs) -> Outcome<Vec<(String, Data)>> {
+    fn train(
+        &self,
+        (model, step): &mut Loaded,
+        inputs: &Inputs,
+        ranks: &Ranks,
+    ) -> Outcome<Vec<(String, Data)>> {
         // A second Ctrl-C does not wait for the step to end.
         _ = ctrlc::set_handler(|| {
             if INTERRUPTED.swap(true, Ordering::Relaxed) {
@@ -100,7 +118,7 @@ impl Run {
             .with_position(model.runs(*step) as u64);
         let (mut batch, mut drawn, mut last) = (Vec::new(), Instant::now(), Vec::new());
         for done in model.runs(*step) + 1..=self.steps {
-            inputs.batch(done - 1, &mut batch);
+            inputs.batch(ranks.batch(done - 1), &mut batch);
             let outputs = model
                 .run(*step, &batch)
                 .inspect_err(|_| bar.abandon_with_message(format!("stopped in step {done}")))?;
@@ -108,6 +126,12 @@ impl Run {
                 last =
                     outputs.iter().map(|(name, view)| (name.to_owned(), view.to_data())).collect();
                 break;
+            }
+            if !ranks.is_first() {
+                match INTERRUPTED.load(Ordering::Relaxed) {
+                    true => return Err(Failure::Exit(INTERRUPTED_STATUS)),
+                    false => continue,
+                }
             }
             if drawn.elapsed() > REDRAW {
                 bar.set_message(scalars(outputs));

@@ -78,6 +78,9 @@ impl Export<'_, '_> {
         if steps.is_empty() {
             return Err(Error::usage("an export needs at least one step"));
         }
+        if model.settings.data_parallel {
+            return Err(Error::usage("a data-parallel model cannot be exported"));
+        }
         names::check(&name, steps.iter().map(|step| &*step.name))?;
         // Which gradients a step must leave behind is known only once all have been lowered.
         steps.iter().try_for_each(|step| model.lower(step.index, &step.types).map(drop))?;

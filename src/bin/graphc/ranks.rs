@@ -1,0 +1,53 @@
+//! This process's place in `graphc run --data-parallel`. Without that option it is the only rank.
+
+use graphc::{DType, Data, Job, Program, View};
+
+use crate::console;
+use crate::failure::{Failure, Outcome};
+use crate::options::{Compiling, Loaded};
+
+pub struct Ranks(Option<Job>);
+
+impl Ranks {
+    pub fn with(joins: bool, wants_json: bool, work: impl FnOnce(&Self) -> Outcome) -> Outcome {
+        let ranks = Self(joins.then(Job::join).transpose()?);
+        // Once one rank has ended, `mpirun` kills the rest, so each speaks before it leaves the job.
+        work(&ranks).map_err(|failure| {
+            if let Some(job) = ranks.0.as_ref().filter(|_| !matches!(failure, Failure::Exit(_))) {
+                console::tell(format_args!("rank {} of {} stops:", job.rank(), job.size()));
+            }
+            Failure::Exit(failure.tell(wants_json && ranks.is_first()))
+        })
+    }
+
+    /// Whether this is the rank that reads checkpoints and writes results.
+    pub fn is_first(&self) -> bool {
+        self.0.as_ref().is_none_or(|job| job.rank() == 0)
+    }
+
+    pub fn load(&self, compiling: &Compiling, program: &Program) -> Outcome<Loaded> {
+        match &self.0 {
+            Some(job) => compiling.load_in(program, job),
+            None => compiling.load(program),
+        }
+    }
+
+    /// The number of this rank's batch in the step with this number.
+    pub fn batch(&self, step: usize) -> usize {
+        self.0.as_ref().map_or(step, |job| step * job.size() + job.rank())
+    }
+
+    /// Makes each output that is a single float, such as a loss, its mean over the ranks.
+    pub fn average_scalars(&self, outputs: &mut [(String, Data)]) -> Outcome {
+        let Some(job) = &self.0 else { return Ok(()) };
+        for (_, data) in outputs.iter_mut().filter(|(_, data)| data.view().shape().is_empty()) {
+            let mean = || job.mean(data.view().scalar());
+            *data = match data.view().dtype() {
+                DType::F32 => View::new(&[mean()? as f32], &[]).to_data(),
+                DType::F64 => View::new(&[mean()?], &[]).to_data(),
+                _ => continue,
+            };
+        }
+        Ok(())
+    }
+}
