@@ -60,6 +60,7 @@ fn a_pass_with_inputs_frees_only_its_own_path() {
 #[test]
 fn a_gradient_of_a_gradient_needs_the_forward_graph() {
     pytorch("h = tanh(w); g = grad(sum(h), [w]); backward(sum(h)); backward(sum(g)) !freed-graph");
+    pytorch("h = 2 / w; g = grad(sum(h), [w]); backward(sum(g)); backward(sum(h)) !freed-graph");
 }
 
 #[test]

@@ -278,6 +278,7 @@ fn saved(
         (_, "bias") => saves::saves_bias(operation),
         (_, "input") if operation.name == "index_add" => false,
         (Saves::Factors | Saves::Divisor, _) | (Saves::Attention, "value") => at != position,
+        (Saves::Weight, parameter) => parameter == "weight",
         (Saves::Selection, _) => !given.is_float,
         _ => true,
     };

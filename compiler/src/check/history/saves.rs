@@ -15,6 +15,8 @@ pub enum Saves {
     /// The arguments that it is multiplied with.
     Factors,
     Divisor,
+    Weight,
+
     /// A mask or indices, and no float.
     Selection,
     /// The tensor arguments, but for a bias that is only added.
@@ -67,13 +69,16 @@ pub fn saves(operation: &Operation, given: &Bound, parameter: &str, result: &Ten
         ("tanh" | "sigmoid" | "relu" | "softmax" | "log_softmax", _) => Saves::Result,
         ("mul" | "matmul" | "mm" | "bmm" | "linear", _) => Saves::Factors,
         ("div", "input") => Saves::Divisor,
-        ("div", _) if !matches!(given.arg("input"), Arg::Tensor(_)) => Saves::Copies,
+        ("div", _) if !matches!(given.arg("input"), Arg::Tensor(_)) => Saves::Intermediate,
+        ("lerp", "input" | "end") => Saves::Weight,
         ("cross_entropy", _) => Saves::Intermediate,
         ("l1_loss", _) | ("rms_norm", "weight") => Saves::Copies,
         ("where" | "masked_fill" | "dropout", _) => Saves::Selection,
         ("embedding" | "index_select" | "topk" | "sort", _) => Saves::Selection,
         ("amax" | "amin", _) => Saves::Extremum,
-        ("std" | "logsumexp" | "vector_norm", _) | ("pow", "exponent") => Saves::ArgumentsAndResult,
+        ("std" | "normalize" | "logsumexp" | "vector_norm", _) | ("pow", "exponent") => {
+            Saves::ArgumentsAndResult
+        }
         _ => Saves::Arguments,
     }
 }
