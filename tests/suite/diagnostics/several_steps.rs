@@ -11,7 +11,7 @@ fn check(bodies: &[&str]) -> Vec<&'static str> {
         model.load(&Program::parse(&format!("step{index}.gir"), source(body)).unwrap());
     }
     match model.build() {
-        Ok(model) => codes(&model.warnings()),
+        Ok(model) => codes(model.warnings()),
         Err(error) => codes(error.diagnostics()),
     }
 }

@@ -39,7 +39,7 @@ fn warnings(finish: impl Fn(&optim::Sgd, Tensor) + Send + Sync) -> Vec<&'static 
     model.step(|x: Tensor| net.forward(x));
     let mut model = model.build().unwrap();
     model.compile(train, f32s([2, 4])).unwrap();
-    codes(&model.warnings())
+    codes(model.warnings())
 }
 
 #[test]
