@@ -91,6 +91,8 @@ options! {
         pos_weight: Tensor,
         /// Where a smooth L1 loss turns from a square to a line. The default is 1.
         beta: f64,
+        /// Where a Huber loss turns from a square to a line. The default is 1.
+        delta: f64,
     }
 
     /// For [`Tensor::batch_norm`].
@@ -155,6 +157,29 @@ impl Give for Reduction {
             Self::None => "none",
             Self::Mean => "mean",
             Self::Sum => "sum",
+        }
+        .give()
+    }
+}
+
+/// What [`Tensor::pad_mode`] puts beyond an edge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PadMode {
+    /// The elements before the edge, mirrored in it.
+    Reflect,
+    /// The element at the edge.
+    Replicate,
+    /// The elements at the other end.
+    Circular,
+}
+
+impl Give for PadMode {
+    fn give(&self) -> crate::trace::Given {
+        match self {
+            Self::Reflect => "reflect",
+            Self::Replicate => "replicate",
+            Self::Circular => "circular",
         }
         .give()
     }

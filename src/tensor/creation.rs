@@ -9,6 +9,8 @@ operations! {
     fn zeros_like();
     /// Ones of this tensor's type and shape.
     fn ones_like();
+    /// One number in every element, with this tensor's type and shape.
+    fn full_like(fill_value: impl Operand);
     /// Draws `num_samples` positions from each row of these weights, afresh in each run.
     fn multinomial(num_samples: usize, replacement: bool);
 }
@@ -47,6 +49,13 @@ impl Tensor {
     #[track_caller]
     pub fn arange(end: usize) -> Tensor {
         call("arange", &[&end], Vec::new())
+    }
+
+    /// `steps` evenly spaced `f32`, from `start` to `end`, both included.
+    #[must_use]
+    #[track_caller]
+    pub fn linspace(start: f64, end: f64, steps: usize) -> Tensor {
+        call("linspace", &[&start, &end, &steps], Vec::new())
     }
 
     /// `f32` uniform in `[0, 1)`, drawn afresh in each run.

@@ -15,6 +15,16 @@ operations! {
     fn ceil();
     /// The nearest integer, ties to even.
     fn round();
+    /// The nearest integer that is no further from 0.
+    fn trunc();
+    /// `floor(x / other)`, for integers too.
+    fn floor_divide(other: impl Operand);
+    /// What is left after [`floor_divide`](Self::floor_divide). It has the sign of `other`.
+    fn remainder(other: impl Operand);
+    /// What is left after a division that rounds towards 0. It has the sign of `x`.
+    fn fmod(other: impl Operand);
+    /// `x + weight * (end - x)`
+    fn lerp(end: Tensor, weight: impl Operand);
     /// `x * x`
     fn square();
     /// `1 / x`
@@ -33,18 +43,38 @@ operations! {
     fn log();
     /// `log(1 + x)`, accurate near 0.
     fn log1p();
+    /// The logarithm to base 2.
+    fn log2();
+    /// The logarithm to base 10.
+    fn log10();
     /// The sine.
     fn sin();
     /// The cosine.
     fn cos();
+    /// The tangent.
+    fn tan();
+    /// The hyperbolic sine.
+    fn sinh();
+    /// The hyperbolic cosine.
+    fn cosh();
     /// The error function.
     fn erf();
     /// The hyperbolic tangent.
     fn tanh();
     /// `1 / (1 + exp(-x))`
     fn sigmoid();
+    /// The logarithm of [`sigmoid`](Self::sigmoid), without underflow.
+    fn logsigmoid();
     /// `max(x, 0)`. Its slope at 0 is 0.
     fn relu();
+    /// `min(max(x, 0), 6)`
+    fn relu6();
+    /// `min(max(x, min_val), max_val)`
+    fn hardtanh(min_val: f64, max_val: f64);
+    /// `relu6(x + 3) / 6`
+    fn hardsigmoid();
+    /// `x * hardsigmoid(x)`
+    fn hardswish();
     /// `x` where it is positive, and `negative_slope * x` elsewhere.
     fn leaky_relu(negative_slope: f64);
     /// [`leaky_relu`](Self::leaky_relu) with a learned slope: one, or one for each channel.
@@ -86,6 +116,7 @@ operations! {
     /// Where it is neither NaN nor infinite, as `bool`.
     fn isfinite();
     /// `torch.where` with this as the condition: `if_true` where it holds, `if_false` elsewhere.
+    #[doc(alias = "where")]
     fn if_else(if_true: impl Operand, if_false: impl Operand) as "where";
     /// `value` where `mask` holds, and `x` elsewhere.
     fn masked_fill(mask: Tensor, value: impl Operand);

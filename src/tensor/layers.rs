@@ -1,6 +1,6 @@
 //! What layers are made of: products, images, norms and losses.
 
-use super::{Ints, Pair, Tensor};
+use super::{Int, Ints, Pair, Tensor};
 use crate::State;
 use crate::options::{Attention, BatchNorm, Conv, Loss, Norm, Pool};
 use crate::trace::{Give, call};
@@ -16,6 +16,8 @@ operations! {
     fn conv1d(weight: Tensor, bias: Option<Tensor>; options: Conv);
     /// Convolves `[batch, in, height, width]` with `[out, in / groups, rows, columns]`.
     fn conv2d(weight: Tensor, bias: Option<Tensor>; options: Conv);
+    /// The transpose of [`conv1d`](Self::conv1d), for a weight of `[in, out / groups, taps]`.
+    fn conv_transpose1d(weight: Tensor, bias: Option<Tensor>; options: Conv);
     /// The transpose of [`conv2d`](Self::conv2d), for a weight of `[in, out / groups, rows, columns]`.
     fn conv_transpose2d(weight: Tensor, bias: Option<Tensor>; options: Conv);
     /// Attends with this tensor as the queries. The last two axes are positions and features.
@@ -31,6 +33,12 @@ operations! {
     fn avg_pool2d_with(kernel_size: impl Pair; options: Pool) as "avg_pool2d";
     /// Averages windows that are chosen to give an image of `output_size`.
     fn adaptive_avg_pool2d(output_size: impl Pair);
+    /// The maximum of each window of `[batch, channels, length]`.
+    fn max_pool1d(kernel_size: usize; options: Pool);
+    /// The mean of each window of `[batch, channels, length]`.
+    fn avg_pool1d(kernel_size: usize; options: Pool);
+    /// Averages windows that are chosen to give the last axis the length `output_size`.
+    fn adaptive_avg_pool1d(output_size: usize);
     /// Turns `[batch, channels * r * r, h, w]` into `[batch, channels, h * r, w * r]`.
     fn pixel_shuffle(upscale_factor: usize);
     /// Resizes an image to `size`, taking the nearest pixel.
@@ -44,6 +52,8 @@ operations! {
     fn rms_norm(normalized_shape: impl Ints; options: Norm);
     /// Gives each group of channels of each example mean 0 and variance 1.
     fn group_norm(num_groups: usize; options: Norm);
+    /// Divides by the norm of order `p` along an axis.
+    fn normalize(p: f64, dim: impl Int);
 
     /// The mean squared difference.
     fn mse_loss(target: Tensor);
@@ -57,6 +67,10 @@ operations! {
     fn smooth_l1_loss(target: Tensor);
     /// [`smooth_l1_loss`](Self::smooth_l1_loss) with options.
     fn smooth_l1_loss_with(target: Tensor; options: Loss) as "smooth_l1_loss";
+    /// The mean of half the squared difference, continued as a line past a difference of 1.
+    fn huber_loss(target: Tensor);
+    /// [`huber_loss`](Self::huber_loss) with options.
+    fn huber_loss_with(target: Tensor; options: Loss) as "huber_loss";
     /// The mean cross entropy of these probabilities against `target`.
     fn binary_cross_entropy(target: Tensor);
     /// [`binary_cross_entropy`](Self::binary_cross_entropy) with options.
@@ -78,6 +92,15 @@ operations! {
 }
 
 impl Tensor {
+    /// Resizes an image to `size`, blending the four nearest pixels.
+    #[must_use]
+    #[track_caller]
+    pub fn interpolate_bilinear(self, size: impl Pair, align_corners: bool) -> Tensor {
+        let keywords = vec![("mode", "bilinear".give()), ("align_corners", align_corners.give())];
+        call("interpolate", &[&self, &size], keywords)
+    }
+
+
     /// Zeroes each element with chance `p` and scales the rest by `1 / (1 - p)`, afresh in each
     /// run. Within [`nn::eval`](crate::nn::eval) it does nothing.
     #[must_use]

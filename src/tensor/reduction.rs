@@ -59,6 +59,8 @@ operations! {
     fn softmax(dim: impl Int);
     /// The logarithm of [`softmax`](Self::softmax), without underflow.
     fn log_softmax(dim: impl Int);
+    /// The positions that [`sort`](Self::sort) gives.
+    fn argsort(dim: impl Int, descending: bool);
 }
 
 impl Tensor {
@@ -67,6 +69,14 @@ impl Tensor {
     #[track_caller]
     pub fn topk(self, k: usize, dim: impl Int) -> (Tensor, Tensor) {
         let both = call_for(2, "topk", &[&self, &k, &dim], Vec::new());
+        (both[0], both[1])
+    }
+
+    /// The elements in order along an axis, and their positions. Equal ones keep their order.
+    #[must_use]
+    #[track_caller]
+    pub fn sort(self, dim: impl Int, descending: bool) -> (Tensor, Tensor) {
+        let both = call_for(2, "sort", &[&self, &dim, &descending], Vec::new());
         (both[0], both[1])
     }
 }

@@ -1,6 +1,7 @@
 //! Operations that move or pick elements.
 
 use super::{Int, Ints, Operand, Tensor};
+use crate::options::PadMode;
 use crate::trace::{call, call_for};
 
 operations! {
@@ -32,6 +33,8 @@ operations! {
     fn select(dim: impl Int, index: impl Int);
     /// Pads with zeros: before and after the last axis, then the one before it, and so on.
     fn pad(pad: impl Ints);
+    /// As [`pad`](Self::pad), with the tensor's own elements in place of zeros.
+    fn pad_mode(pad: impl Ints, mode: PadMode) as "pad";
     /// Zeroes what lies above a diagonal of the last two axes. The main one is 0.
     fn tril(diagonal: impl Int);
     /// Zeroes what lies below a diagonal of the last two axes. The main one is 0.
@@ -50,6 +53,8 @@ operations! {
     fn gather(dim: impl Int, index: Tensor);
     /// A copy with each entry of `source` added to the entry that `index` names.
     fn index_add(dim: impl Int, index: Tensor, source: Tensor);
+    /// A copy with each element of `src` added at the position along `dim` that `index` gives it.
+    fn scatter_add(dim: impl Int, index: Tensor, src: Tensor);
     /// A new last axis of `i64`, 1 at the element's value and 0 elsewhere.
     fn one_hot(num_classes: usize);
 }
@@ -83,6 +88,24 @@ impl Tensor {
     pub fn split_sizes<const N: usize>(self, sizes: [usize; N], dim: impl Int) -> [Tensor; N] {
         let pieces = call_for(N, "split", &[&self, &sizes, &dim], Vec::new());
         std::array::from_fn(|index| pieces[index])
+    }
+
+    /// Cuts an axis into at most `chunks` pieces of equal size. The last may be shorter.
+    #[must_use]
+    #[track_caller]
+    pub fn chunk(self, chunks: usize, dim: isize) -> Vec<Tensor> {
+        let (size, most) = (self.size(dim), chunks.max(1));
+        // A poisoned tensor has no size, and its caller may still index the pieces.
+        let is_known = size > 0 && self.ty().is_some();
+        let pieces = if is_known { size.div_ceil(size.div_ceil(most)) } else { most };
+        call_for(pieces, "chunk", &[&self, &chunks, &dim], Vec::new())
+    }
+
+    /// Every entry of an axis, which they lack.
+    #[must_use]
+    #[track_caller]
+    pub fn unbind(self, dim: isize) -> Vec<Tensor> {
+        call_for(self.size(dim), "unbind", &[&self, &dim], Vec::new())
     }
 
     /// As [`pad`](Self::pad), with `value` in place of zero.
