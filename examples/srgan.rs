@@ -15,7 +15,7 @@ use clap::Parser;
 use graphc::nn::{self, Module};
 use graphc::optim::{Adam, Schedule};
 use graphc::options::Backward;
-use graphc::{DType, Model, Tensor};
+use graphc::{Model, Tensor};
 
 const SIZE: usize = 32;
 const SCALE: usize = 4;

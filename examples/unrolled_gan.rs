@@ -51,13 +51,16 @@ fn real_points(count: usize) -> Tensor {
 }
 
 /// The discriminator as a function of its weights and biases, so that it can take updated ones.
-fn discriminator_loss(weights: &[Tensor], real: Tensor, fake: Tensor) -> Tensor {
-    let mut x = Tensor::cat([real, fake], 0);
+fn discriminate(weights: &[Tensor], mut x: Tensor) -> Tensor {
     for (index, layer) in weights.chunks(2).enumerate() {
         x = if index == 0 { x } else { x.leaky_relu(0.2) }.linear(layer[0], Some(layer[1]));
     }
+    x
+}
+
+fn discriminator_loss(weights: &[Tensor], real: Tensor, fake: Tensor) -> Tensor {
     let truth = Tensor::cat([Tensor::ones([BATCH, 1]), Tensor::zeros([BATCH, 1])], 0);
-    x.binary_cross_entropy_with_logits(truth)
+    discriminate(weights, Tensor::cat([real, fake], 0)).binary_cross_entropy_with_logits(truth)
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -86,7 +89,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             }
         }
         generator_opt.zero_grad();
-        (-discriminator_loss(&weights, real, fake)).backward();
+        if env("NS", 1.) > 0. { (-discriminate(&weights, fake).logsigmoid().mean(..)).backward(); } else { (-discriminator_loss(&weights, real, fake)).backward(); }
         generator_opt.step();
         loss
     });

@@ -26,7 +26,7 @@ pub(super) const MAX_ARGUMENTS: usize = 8;
 pub(super) mod sealed {
     use crate::{Data, View};
 
-    #[derive(Clone, Copy)]
+    #[derive(Clone, Copy, Debug)]
     pub enum Feed<'a> {
         Positional(&'a [View<'a>]),
         Named(&'a [(&'a str, View<'a>)]),

@@ -146,14 +146,27 @@ impl fmt::Display for View<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 8;
         if self.shape.is_empty() {
-            return self.element(0).fmt(f);
+            return show(self.element(0), f);
         }
         write!(f, "{} [", self.ty())?;
         for (index, element) in self.elements().take(SHOWN).enumerate() {
             f.write_str(if index == 0 { "" } else { ", " })?;
-            element.fmt(f)?;
+            show(element, f)?;
         }
         f.write_str(if self.numel() > SHOWN { ", ...]" } else { "]" })
+    }
+}
+
+/// Follows a width and a precision, as in `{loss:8.3}`.
+fn show(element: Scalar, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    use fmt::Display;
+    let is_plain = f.precision().is_none() && f.width().is_none();
+    match element {
+        _ if is_plain => element.fmt(f),
+        Scalar::F32(number) => number.fmt(f),
+        Scalar::F64(number) => number.fmt(f),
+        Scalar::I64(number) => number.fmt(f),
+        Scalar::Bool(truth) => write!(f, "{truth:0$}", f.width().unwrap_or(0)),
     }
 }
 

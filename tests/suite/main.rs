@@ -2,3 +2,7 @@
 mod diagnostics;
 mod distributed;
 mod export;
+
+mod command;
+mod library;
+mod support;
