@@ -13,7 +13,7 @@ use std::path::PathBuf;
 
 use clap::Parser;
 use fastrand::Rng;
-use graphc::ndarray::{Array2, Array4};
+use graphc::ndarray::{Array2, Array4, aview1};
 use graphc::nn::{self, Module};
 use graphc::optim::Adam;
 use graphc::{Model, Step, Tensor, frozen, no_grad};
@@ -147,7 +147,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             total += reward;
 
             for mut row in moves.rows_mut() {
-                row.assign(&graphc::ndarray::aview1(&memory[rng.usize(..memory.len())]));
+                row.assign(&aview1(&memory[rng.usize(..memory.len())]));
             }
             model.run(learn, &moves)?;
         }

@@ -27,10 +27,9 @@ const TESTS: usize = 1000;
 #[derive(Parser)]
 struct Options {
     /// Training steps
-    #[arg(long, value_name = "N", default_value_t = 2500)]
+    #[arg(long, value_name = "N", default_value_t = 2000)]
     steps: usize,
 }
-fn env(n: &str, d: f64) -> f64 { std::env::var(n).map_or(d, |v| v.parse().unwrap()) }
 
 struct Block {
     name: String,
@@ -112,7 +111,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let gpt = Gpt::new(2);
     let opt = AdamW::new("opt", gpt.params()).betas((0.9, 0.98)).weight_decay(0.1);
 
-    let mut model = Model::builder().seed(env("SEED", 0.) as u64);
+    let mut model = Model::builder().seed(0);
     let train = model.step(|text: Tensor| {
         // Only the answer can be predicted, and each of its characters from the position before.
         let logits = gpt.forward(text.narrow(1, 0, LENGTH - 1)).narrow(1, PROMPT - 1, LENGTH - PROMPT);
@@ -127,7 +126,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut model = model.build()?;
 
     let mut rng = Rng::with_seed(0);
-    let schedule = Schedule::one_cycle(env("LR", 5e-3), options.steps);
+    let schedule = Schedule::one_cycle(5e-3, options.steps);
     for step in 1..=options.steps {
         model.set_lr(&opt, schedule.at(step - 1))?;
         let loss = model.run(train, &sums(&mut rng, BATCH, false))?;

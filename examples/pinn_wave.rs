@@ -26,6 +26,7 @@ const SENSOR_SPACING: usize = 4;
 /// Time also runs from -1 to 1.
 const TICKS: usize = 200;
 const BATCH: usize = 256;
+const EQUATION_WEIGHT: f64 = 1e-3;
 
 /// Recovers a hidden wave speed with a physics-informed network
 #[derive(Parser)]
@@ -37,7 +38,6 @@ struct Options {
     #[arg(long, value_name = "FILE", default_value = "target/pinn_wave.png")]
     out: PathBuf,
 }
-fn env(n: &str, d: f64) -> f64 { std::env::var(n).map_or(d, |v| v.parse().unwrap()) }
 
 fn coordinate(index: usize) -> f32 {
     2.0 * index as f32 / (GRID - 1) as f32 - 1.0
@@ -85,7 +85,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let wave_net = nn::Mlp::new("wave", [3, 48, 48, 48, 1]).activation(|x| x.sin());
     let speed_net = nn::Mlp::new("speed", [2, 32, 32, 1]).activation(|x| x.tanh());
-    let wave = |points: Tensor| wave_net.forward(env("W", 4.0) * points);
+    let wave = |points: Tensor| wave_net.forward(4.0 * points);
     let speed = |places: Tensor| 1.0 + 0.5 * speed_net.forward(2.0 * places);
     let opt = Adam::new("opt", [wave_net.params(), speed_net.params()].concat());
 
@@ -103,7 +103,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         let equation_loss = u_tt.mse_loss(c.square() * (u_xx + u_yy));
 
         opt.zero_grad();
-        (data_loss + env("EQ", 1e-3) * equation_loss).backward();
+        (data_loss + EQUATION_WEIGHT * equation_loss).backward();
         opt.step();
         (data_loss, equation_loss)
     });
@@ -118,7 +118,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut model = model.build()?;
 
     let batches = Batches::new(readings.len_of(Axis(0)), BATCH).shuffled(0).drop_last();
-    let schedule = Schedule::one_cycle(env("LR", 1e-2), options.steps);
+    let schedule = Schedule::one_cycle(1e-2, options.steps);
     for (step, batch) in (1..=options.steps).zip(batches.starting_at(0)) {
         model.set_lr(&opt, schedule.at(step - 1))?;
         let (data, equation) = model.run(train, batch.of(&readings))?;
@@ -130,6 +130,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     let (error, uniform, panels) = model.run(evaluate, ())?;
     picture::save(&options.out, panels.as_array(), 5)?;
     println!("the hidden and the recovered speed are in {}", options.out.display());
-    println!("the speed is off by {error:.1}%, against {uniform:.1}% for the best uniform speed");
+    println!("the speed is off by {error:.1}%, against {uniform:.1}% for its true mean everywhere");
     Ok(())
 }

@@ -22,13 +22,14 @@ const RADIUS: f64 = 2.0;
 const SPREAD: f64 = 0.05;
 const NOISE: usize = 16;
 const BATCH: usize = 128;
+const INNER_RATE: f64 = 0.02;
 const SAMPLES: usize = 4000;
 const PIXELS: usize = 160;
 
 /// Trains an unrolled GAN on a ring of Gaussians
 #[derive(Parser)]
 struct Options {
-    /// Inner updates of the discriminator; 0 gives an ordinary GAN
+    /// Inner updates of the discriminator; 0 gives an ordinary GAN, which collapses
     #[arg(long, value_name = "N", default_value_t = 10)]
     unroll: usize,
     /// Training steps
@@ -38,7 +39,6 @@ struct Options {
     #[arg(long, value_name = "FILE", default_value = "target/unrolled_gan.png")]
     out: PathBuf,
 }
-fn env(n: &str, d: f64) -> f64 { std::env::var(n).map_or(d, |v| v.parse().unwrap()) }
 
 fn centres() -> Tensor {
     let angles = Tensor::arange(MODES).to(DType::F32) * (TAU / MODES as f64);
@@ -50,17 +50,14 @@ fn real_points(count: usize) -> Tensor {
     centres().index_select(0, modes) + Tensor::randn([count, 2]) * SPREAD
 }
 
-/// The discriminator as a function of its weights and biases, so that it can take updated ones.
-fn discriminate(weights: &[Tensor], mut x: Tensor) -> Tensor {
+/// It takes the discriminator's weights and biases, so that it can be given updated ones.
+fn discriminator_loss(weights: &[Tensor], real: Tensor, fake: Tensor) -> Tensor {
+    let mut x = Tensor::cat([real, fake], 0);
     for (index, layer) in weights.chunks(2).enumerate() {
         x = if index == 0 { x } else { x.leaky_relu(0.2) }.linear(layer[0], Some(layer[1]));
     }
-    x
-}
-
-fn discriminator_loss(weights: &[Tensor], real: Tensor, fake: Tensor) -> Tensor {
     let truth = Tensor::cat([Tensor::ones([BATCH, 1]), Tensor::zeros([BATCH, 1])], 0);
-    discriminate(weights, Tensor::cat([real, fake], 0)).binary_cross_entropy_with_logits(truth)
+    x.binary_cross_entropy_with_logits(truth)
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -71,7 +68,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let discriminator_opt = Adam::new("discriminator_opt", &*discriminator).betas((0.5, 0.999));
     let generate = |count: usize| generator.forward(Tensor::randn([count, NOISE]));
 
-    let mut model = Model::builder().seed(env("SEED", 0.) as u64);
+    let mut model = Model::builder().seed(0);
     let train = model.step(|| {
         let (real, fake) = (real_points(BATCH), generate(BATCH));
         let current = || discriminator.iter().map(Param::get).collect::<Vec<_>>();
@@ -85,11 +82,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         for _ in 0..options.unroll {
             let gradients = discriminator_loss(&weights, real, fake).grad(&weights);
             for (weight, gradient) in weights.iter_mut().zip(gradients) {
-                *weight -= gradient * env("INNER", 0.1);
+                *weight -= gradient * INNER_RATE;
             }
         }
         generator_opt.zero_grad();
-        if env("NS", 1.) > 0. { (-discriminate(&weights, fake).logsigmoid().mean(..)).backward(); } else { (-discriminator_loss(&weights, real, fake)).backward(); }
+        (-discriminator_loss(&weights, real, fake)).backward();
         generator_opt.step();
         loss
     });
@@ -102,10 +99,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     });
     let mut model = model.build()?;
 
-    let schedule = Schedule::cosine(env("LR", 2e-3), 1e-5, options.steps);
+    let schedule = Schedule::cosine(2e-3, 1e-5, options.steps);
     for step in 1..=options.steps {
         model.set_lr(&generator_opt, schedule.at(step))?;
-        model.set_lr(&discriminator_opt, env("DR", 1.) * schedule.at(step))?;
+        model.set_lr(&discriminator_opt, 0.3 * schedule.at(step))?;
         let loss: f32 = model.run(train, ())?.scalar();
         if step % 500 == 0 {
             let covered = model.run(sample, ())?.0;
