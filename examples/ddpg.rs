@@ -106,8 +106,12 @@ impl Module for Agent {
 fn main() -> Result<(), Box<dyn Error>> {
     let options = Options::parse();
     let (agent, target) = (Agent::new("agent"), Agent::new("target"));
-    let critic_opt = Adam::new("critic_opt", [agent.critic.params(), agent.encoder.params()].concat()).lr(2e-3);
-    let actor_opt = Adam::new("actor_opt", agent.actor.params()).lr(1e-3).group(agent.encoder.params()).lr(1e-4);
+    let critic_opt =
+        Adam::new("critic_opt", [agent.critic.params(), agent.encoder.params()].concat()).lr(2e-3);
+    let actor_opt = Adam::new("actor_opt", agent.actor.params())
+        .lr(1e-3)
+        .group(agent.encoder.params())
+        .lr(1e-4);
 
     let mut model = Model::builder().seed(0);
     let copy_to_target = model.step(|| target.follow(&agent, 1.0));
@@ -157,7 +161,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
 
     let (after, angles) = try_out(&mut model, act)?;
-    let upright = angles.iter().filter(|angles| angles[EPISODE - 40..].iter().all(|angle| angle.abs() < 0.3));
+    let upright =
+        angles.iter().filter(|angles| angles[EPISODE - 40..].iter().all(|angle| angle.abs() < 0.3));
     picture::save(&options.out, plot(&angles).view().into_dyn(), 3)?;
     println!("the angle over time is in {}, with upright in the middle", options.out.display());
     println!(
@@ -168,7 +173,10 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 /// The mean return without noise, and the angles of each trial. The starts are always the same.
-fn try_out(model: &mut Model, act: Step<(Tensor, Tensor), Tensor>) -> graphc::Result<(f32, Vec<[f32; EPISODE]>)> {
+fn try_out(
+    model: &mut Model,
+    act: Step<(Tensor, Tensor), Tensor>,
+) -> graphc::Result<(f32, Vec<[f32; EPISODE]>)> {
     let (mut rng, mut total, mut trials) = (Rng::with_seed(1), 0.0, vec![[0.0; EPISODE]; TRIALS]);
     for angles in &mut trials {
         let mut pendulum = Pendulum::random(&mut rng);

@@ -74,7 +74,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         let mut total = 0.0;
         for batch in batches.epoch(epoch) {
             model.set_lr(&opt, schedule.at(model.runs(train)))?;
-            let loss = model.run(train, (batch.of(&training.images), batch.of(&training.labels)))?;
+            let loss =
+                model.run(train, (batch.of(&training.images), batch.of(&training.labels)))?;
             total += loss.scalar::<f64>();
         }
         let (loss, seconds) = (total / batches.per_epoch() as f64, start.elapsed().as_secs_f64());

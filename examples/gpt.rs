@@ -43,7 +43,8 @@ impl Block {
         Self {
             norms: [1, 2].map(|number| nn::LayerNorm::new(format!("{name}.norm{number}"), [WIDTH])),
             attention: nn::MultiheadAttention::new(format!("{name}.attention"), WIDTH, 3),
-            mlp: nn::Mlp::new(format!("{name}.mlp"), [WIDTH, 4 * WIDTH, WIDTH]).activation(|x| x.gelu()),
+            mlp: nn::Mlp::new(format!("{name}.mlp"), [WIDTH, 4 * WIDTH, WIDTH])
+                .activation(|x| x.gelu()),
             name,
         }
     }
@@ -100,7 +101,8 @@ fn sums(rng: &mut Rng, count: usize, held_out: bool) -> Array2<i64> {
     let pairs = std::iter::repeat_with(|| (rng.i64(0..1000), rng.i64(0..1000)));
     let chosen = pairs.filter(|&(a, b)| ((a.min(b) * 1000 + a.max(b)) % 13 == 0) == held_out);
     let rows = chosen.take(count).map(|(a, b)| {
-        let [a, b, sum] = [a, b, a + b].map(|number| [1, 10, 100, 1000].map(|unit| number / unit % 10));
+        let [a, b, sum] =
+            [a, b, a + b].map(|number| [1, 10, 100, 1000].map(|unit| number / unit % 10));
         [a[2], a[1], a[0], 10, b[2], b[1], b[0], 11, sum[0], sum[1], sum[2], sum[3]]
     });
     Array2::from(rows.collect::<Vec<_>>())
@@ -114,7 +116,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut model = Model::builder().seed(0);
     let train = model.step(|text: Tensor| {
         // Only the answer can be predicted, and each of its characters from the position before.
-        let logits = gpt.forward(text.narrow(1, 0, LENGTH - 1)).narrow(1, PROMPT - 1, LENGTH - PROMPT);
+        let logits =
+            gpt.forward(text.narrow(1, 0, LENGTH - 1)).narrow(1, PROMPT - 1, LENGTH - PROMPT);
         let loss = logits.transpose(1, 2).cross_entropy(text.narrow(1, PROMPT, LENGTH - PROMPT));
         opt.zero_grad();
         loss.backward();
@@ -142,7 +145,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         text = concatenate(Axis(1), &[text.view(), chosen])?;
     }
     for row in text.outer_iter().take(5) {
-        let mut line: Vec<_> = row.iter().map(|&token| char::from(ALPHABET[token as usize])).collect();
+        let mut line: Vec<_> =
+            row.iter().map(|&token| char::from(ALPHABET[token as usize])).collect();
         line[PROMPT..].reverse();
         println!("{}", String::from_iter(line));
     }

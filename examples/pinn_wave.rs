@@ -69,8 +69,12 @@ fn record(speed: &Array2<f32>) -> Array2<f32> {
             }
             if [row, column].iter().all(|index| (1..GRID - 1).contains(index)) {
                 let at = (row, column);
-                let around = now[(row - 1, column)] + now[(row + 1, column)] + now[(row, column - 1)] + now[(row, column + 1)];
-                next[at] = 2.0 * u - before[at] + (speed[at] * courant).powi(2) * (around - 4.0 * u);
+                let around = now[(row - 1, column)]
+                    + now[(row + 1, column)]
+                    + now[(row, column - 1)]
+                    + now[(row, column + 1)];
+                next[at] =
+                    2.0 * u - before[at] + (speed[at] * courant).powi(2) * (around - 4.0 * u);
             }
         }
         (before, now) = (now, next);
@@ -97,8 +101,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         // Each output depends on its own point alone, so the gradient of a sum has every slope.
         let points = (2.0 * Tensor::rand([BATCH, 3]) - 1.0).requires_grad();
         let slopes = wave(points).sum(..).grad(points);
-        let [u_xx, u_yy, u_tt] = [0, 1, 2]
-            .map(|axis| slopes.narrow(1, axis, 1).sum(..).grad(points).narrow(1, axis, 1));
+        let [u_xx, u_yy, u_tt] =
+            [0, 1, 2].map(|axis| slopes.narrow(1, axis, 1).sum(..).grad(points).narrow(1, axis, 1));
         let c = speed(points.narrow(1, 0, 2));
         let equation_loss = u_tt.mse_loss(c.square() * (u_xx + u_yy));
 

@@ -60,7 +60,8 @@ impl Generator {
         let conv = |name: &str, inputs, outputs| {
             nn::Conv2d::new(format!("generator.{name}"), inputs, outputs, 3).padding(1)
         };
-        let block = |index| [0, 1].map(|half| conv(&format!("blocks.{index}.{half}"), WIDTH, WIDTH));
+        let block =
+            |index| [0, 1].map(|half| conv(&format!("blocks.{index}.{half}"), WIDTH, WIDTH));
         Self {
             first: conv("first", 1, WIDTH),
             blocks: (0..2).map(block).collect(),
@@ -124,7 +125,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let evaluate = model.step(|| {
         let truth = pictures(256);
         let small = truth.avg_pool2d(SCALE);
-        let (bilinear, enlarged) = (small.interpolate_bilinear(SIZE, false), generator.forward(small));
+        let (bilinear, enlarged) =
+            (small.interpolate_bilinear(SIZE, false), generator.forward(small));
         let panels = Tensor::cat([small.interpolate(SIZE), bilinear, enlarged, truth], 1);
         (psnr(enlarged, truth), psnr(bilinear, truth), panels.narrow(0, 0, 6).transpose(0, 1))
     });
@@ -135,13 +137,17 @@ fn main() -> Result<(), Box<dyn Error>> {
         model.set_lr(&generator_opt, schedule.at(step - 1))?;
         let (pixels, discriminator) = model.run(train, ())?;
         if step % 200 == 0 {
-            println!("step {step:4}  pixel loss {pixels:.5}  discriminator's loss {discriminator:.3}");
+            println!(
+                "step {step:4}  pixel loss {pixels:.5}  discriminator's loss {discriminator:.3}"
+            );
         }
     }
 
     let (ours, bilinear, panels) = model.run(evaluate, ())?;
     picture::save(&options.out, panels.as_array(), 4)?;
     println!("the rows of {} are: input, bilinear, generated, true", options.out.display());
-    println!("PSNR on 256 new pictures: {ours:.1} dB, against {bilinear:.1} dB for bilinear enlargement");
+    println!(
+        "PSNR on 256 new pictures: {ours:.1} dB, against {bilinear:.1} dB for bilinear enlargement"
+    );
     Ok(())
 }

@@ -85,3 +85,14 @@ pub use self::tensor::{Dims, Int, Ints, Operand, Pair, Targets, Tensor, keepdim}
 pub use self::trace::{allow, frozen, no_grad};
 pub use self::values::{DType, Data, Element, TensorType, View, bools, f32s, f64s, i64s};
 pub use self::variable::{Init, Param, State};
+
+/// The Rust code of the manual is compiled with the tests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/library.md")]
+    struct Library;
+    #[doc = include_str!("../docs/pytorch.md")]
+    struct PyTorch;
+}

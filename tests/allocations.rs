@@ -20,7 +20,8 @@ fn warm_steps_allocate_nothing_on_one_thread_or_several() {
     let x = Array2::from_shape_fn((300, 200), |(row, column)| (row * column % 7) as f32);
     let y = Array1::from_shape_fn(300, |row| row as i64 % 10);
     let column_major = Array2::<f32>::ones((200, 5)).reversed_axes();
-    let program = Program::parse("sum.gir", "graphc 1\ninput x: f32[2]\noutput y = sum(x)").unwrap();
+    let program =
+        Program::parse("sum.gir", "graphc 1\ninput x: f32[2]\noutput y = sum(x)").unwrap();
     let net = nn::Mlp::new("net", [200, 256, 10]);
     let opt = Adam::new("opt", net.params());
     let batches: Vec<_> = Batches::new(300, 256).shuffled(0).epoch(0).collect();

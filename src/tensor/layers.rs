@@ -100,7 +100,6 @@ impl Tensor {
         call("interpolate", &[&self, &size], keywords)
     }
 
-
     /// Zeroes each element with chance `p` and scales the rest by `1 / (1 - p)`, afresh in each
     /// run. Within [`nn::eval`](crate::nn::eval) it does nothing.
     #[must_use]

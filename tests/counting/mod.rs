@@ -4,7 +4,8 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 #[global_allocator]
-pub static HEAP: Counting = Counting { allocations: AtomicUsize::new(0), bytes: AtomicUsize::new(0) };
+pub static HEAP: Counting =
+    Counting { allocations: AtomicUsize::new(0), bytes: AtomicUsize::new(0) };
 
 pub struct Counting {
     /// How many there have been.

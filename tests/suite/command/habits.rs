@@ -30,7 +30,10 @@ fn it_has_a_version_and_completions() {
 #[test]
 fn a_dash_is_standard_input() {
     let folder = Folder::new(TRAINING);
-    assert_eq!(Ended::of(&mut folder.command("run -"), TRAINING).out, folder.output("run step.gir"));
+    assert_eq!(
+        Ended::of(&mut folder.command("run -"), TRAINING).out,
+        folder.output("run step.gir")
+    );
     Ended::of(&mut folder.command("check -"), WRONG).expect(1, "<stdin>:3");
 }
 
@@ -49,7 +52,9 @@ fn colour_shows_only_where_it_is_wanted() {
 #[test]
 fn a_closed_pipe_ends_it_quietly() {
     let folder = Folder::new(TRAINING);
-    for arguments in ["dump step.gir", "run step.gir", "plan step.gir --json", "completions bash", "--help"] {
+    for arguments in
+        ["dump step.gir", "run step.gir", "plan step.gir --json", "completions bash", "--help"]
+    {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let ended = Ended::of(folder.command(arguments).stdout(writer), "");

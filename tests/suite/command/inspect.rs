@@ -6,9 +6,14 @@ use super::{Ended, Folder, TRAINING};
 fn each_pass_has_a_dump_of_its_own() {
     let folder = Folder::new(TRAINING);
     let passes = ["parse", "lower", "simplify", "fuse", "place", "vector", "clif", "asm"];
-    let dumps = passes.map(|pass| folder.output(&format!("dump step.gir --isa portable --after {pass}")));
+    let dumps =
+        passes.map(|pass| folder.output(&format!("dump step.gir --isa portable --after {pass}")));
     assert_eq!(std::collections::HashSet::<_>::from_iter(&dumps).len(), passes.len());
-    assert!(dumps[0].starts_with("graphc 1\n") && dumps[6].contains("block0") && dumps[7].contains("ret"));
+    assert!(
+        dumps[0].starts_with("graphc 1\n")
+            && dumps[6].contains("block0")
+            && dumps[7].contains("ret")
+    );
     assert!(!folder.output("dump step.gir --after schedule").is_empty());
     assert!(folder.output("dump step.gir --after asm").contains("ret"));
 }
@@ -16,12 +21,16 @@ fn each_pass_has_a_dump_of_its_own() {
 #[test]
 fn the_graph_is_dot() {
     let graph = Folder::new(TRAINING).output("graph step.gir");
-    assert!(graph.starts_with("digraph") && graph.ends_with("}\n") && graph.contains(" -> "), "{graph}");
+    assert!(
+        graph.starts_with("digraph") && graph.ends_with("}\n") && graph.contains(" -> "),
+        "{graph}"
+    );
 }
 
 #[test]
 fn fmt_tidies_in_place_and_keeps_comments() {
-    let untidy = "graphc 1\r\n  input x:f32[ 2,3, ]\r\n# Why.\r\noutput y=sum( x,0,keepdim = True )*2";
+    let untidy =
+        "graphc 1\r\n  input x:f32[ 2,3, ]\r\n# Why.\r\noutput y=sum( x,0,keepdim = True )*2";
     let tidy = "graphc 1\ninput x: f32[2, 3]\n# Why.\noutput y = sum(x, 0, keepdim=true) * 2\n";
     let folder = Folder::new(untidy);
     assert_eq!(Ended::of(&mut folder.command("fmt -"), untidy).out, tidy);
@@ -41,10 +50,14 @@ fn plan_and_bench_print_their_figures() {
     let folder = Folder::new(TRAINING);
     let plan = folder.json("plan step.gir --json");
     let [arena, bound, persistent, kernels] =
-        ["arena_bytes", "lower_bound_bytes", "persistent_bytes", "kernels"].map(|key| plan[key].as_u64().unwrap());
+        ["arena_bytes", "lower_bound_bytes", "persistent_bytes", "kernels"]
+            .map(|key| plan[key].as_u64().unwrap());
     assert!(arena >= bound && bound > 0 && persistent > 0 && kernels > 0, "{plan}");
     let bench = folder.json("bench step.gir --steps 3 --json");
-    assert!(bench["step_ms"].is_f64() && bench["compile_ms"].is_f64() && bench["steps"] == 3, "{bench}");
+    assert!(
+        bench["step_ms"].is_f64() && bench["compile_ms"].is_f64() && bench["steps"] == 3,
+        "{bench}"
+    );
 }
 
 #[test]
@@ -55,7 +68,10 @@ fn pack_adds_offsets_and_names_what_is_wrong() {
         Ended::of(&mut command, &format!("id,lower,upper,size\n{rows}"))
     };
     pack("\"a,b\",0,2,12\nc,2,3,8\n").expect(0, "");
-    assert_eq!(folder.read("placed.csv"), b"id,lower,upper,size,offset\n\"a,b\",0,2,12,0\nc,2,3,8,0\n");
+    assert_eq!(
+        folder.read("placed.csv"),
+        b"id,lower,upper,size,offset\n\"a,b\",0,2,12,0\nc,2,3,8,0\n"
+    );
     pack("a,0,2,12\nb,1,3,8\n").expect(1, "12");
     pack("a,0,2,-1\n").expect(1, "`size` on line 2");
     pack("a,0,2\n").expect(1, "line: 2");

@@ -7,7 +7,8 @@ use super::{Ended, Folder, TRAINING};
 
 /// Starts a run that would take years, and waits for its first checkpoint.
 fn start(folder: &Folder, save_every: usize) -> Child {
-    let arguments = format!("run step.gir --steps {} --checkpoint run --save-every {save_every}", 1u64 << 50);
+    let arguments =
+        format!("run step.gir --steps {} --checkpoint run --save-every {save_every}", 1u64 << 50);
     let mut child = folder.command(&arguments).spawn().unwrap();
     while !folder.path("run").exists() {
         assert!(child.try_wait().unwrap().is_none(), "it ended by itself");

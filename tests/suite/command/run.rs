@@ -18,9 +18,11 @@ output now = total
 #[test]
 fn batches_are_used_in_rotation_and_variables_take_given_values() {
     let folder = Folder::new(SUMMING);
-    let given = [("x", View::new(&[1i64, 2, 10, 20], &[2, 2])), ("total", View::new(&[1000i64], &[]))];
+    let given =
+        [("x", View::new(&[1i64, 2, 10, 20], &[2, 2])), ("total", View::new(&[1000i64], &[]))];
     write_safetensors(folder.path("data.safetensors"), given).unwrap();
-    let printed = folder.output("run step.gir --data data.safetensors --steps 3 --out out.safetensors");
+    let printed =
+        folder.output("run step.gir --data data.safetensors --steps 3 --out out.safetensors");
     assert_eq!(printed, "now = 1072\n");
     let written = folder.tensors("out.safetensors");
     assert_eq!(written.keys().collect::<Vec<_>>(), ["now", "total"]);
@@ -54,7 +56,8 @@ fn wrong_data_is_named() {
 
 #[test]
 fn stopping_at_nan_names_the_line() {
-    let folder = Folder::new("graphc 1\ninput x: f32[2] = constant(-1)\ny = log(x)\noutput z = sum(y)");
+    let folder =
+        Folder::new("graphc 1\ninput x: f32[2] = constant(-1)\ny = log(x)\noutput z = sum(y)");
     assert_eq!(folder.json("run step.gir --json")["outputs"]["z"], "NaN");
     folder.run("run step.gir --stop-at-nan").expect(1, "`log` at step.gir:3");
 }
@@ -62,7 +65,8 @@ fn stopping_at_nan_names_the_line() {
 #[test]
 fn the_seed_decides_the_result() {
     let folder = Folder::new(TRAINING);
-    let [first, again, other] = [1, 1, 2].map(|seed| folder.output(&format!("run step.gir --steps 3 --seed {seed}")));
+    let [first, again, other] =
+        [1, 1, 2].map(|seed| folder.output(&format!("run step.gir --steps 3 --seed {seed}")));
     assert!(first == again && first != other);
 }
 
@@ -76,8 +80,12 @@ fn a_checkpoint_of_version_1_continues_as_it_did() {
     // Other vector widths sum in other orders, so the last bits may differ.
     let found = folder.tensors("run");
     for (name, expected) in folder.tensors("then") {
-        let [found, expected] = [&found[&name], &expected].map(|data| data.view().to_array::<f64>());
-        assert!((&found - &expected).iter().all(|error| error.abs() < 1e-5), "{name}: {found} {expected}");
+        let [found, expected] =
+            [&found[&name], &expected].map(|data| data.view().to_array::<f64>());
+        assert!(
+            (&found - &expected).iter().all(|error| error.abs() < 1e-5),
+            "{name}: {found} {expected}"
+        );
     }
 }
 
@@ -85,7 +93,9 @@ fn a_checkpoint_of_version_1_continues_as_it_did() {
 fn text_from_any_editor_gives_the_same_result() {
     let folder = Folder::new(TRAINING);
     folder.output("run step.gir --steps 2 --out clean");
-    let utf16 = |bytes: fn(u16) -> [u8; 2]| format!("\u{feff}{TRAINING}").encode_utf16().flat_map(bytes).collect();
+    let utf16 = |bytes: fn(u16) -> [u8; 2]| {
+        format!("\u{feff}{TRAINING}").encode_utf16().flat_map(bytes).collect()
+    };
     let variants: [(&str, Vec<u8>); 10] = [
         ("CRLF", TRAINING.replace('\n', "\r\n").into()),
         ("a byte-order mark", format!("\u{feff}{TRAINING}").into()),
@@ -93,7 +103,10 @@ fn text_from_any_editor_gives_the_same_result() {
         ("big-endian UTF-16", utf16(u16::to_be_bytes)),
         ("tabs", TRAINING.replace(' ', "\t").into()),
         ("indentation", format!("  {}", TRAINING.replace('\n', "\n    ")).into()),
-        ("trailing commas", TRAINING.replace(')', ",)").replace(']', ",]").replace("[,]", "[]").into()),
+        (
+            "trailing commas",
+            TRAINING.replace(')', ",)").replace(']', ",]").replace("[,]", "[]").into(),
+        ),
         ("Python's True", TRAINING.replace("true", "True").into()),
         ("comments above the header", format!("# A step.\n\n{TRAINING}").into()),
         ("no final newline", TRAINING.trim_end().into()),

@@ -40,7 +40,8 @@ fn a_resumed_run_has_the_bits_of_an_unbroken_one() {
 
 #[test]
 fn a_checkpoint_between_micro_batches_keeps_their_gradient() {
-    let (weight, folder) = (Param::new("weight", [], Init::constant(0.0)), tempfile::tempdir().unwrap());
+    let (weight, folder) =
+        (Param::new("weight", [], Init::constant(0.0)), tempfile::tempdir().unwrap());
     let (opt, path) = (Sgd::new("opt", [weight.clone()]).lr(1.0), folder.path().join("run"));
     let start = || {
         let mut model = builder();
@@ -64,7 +65,8 @@ fn a_checkpoint_between_micro_batches_keeps_their_gradient() {
 
 #[test]
 fn a_checkpoint_of_another_model_loads_nothing() {
-    let (narrow, wide, folder) = (Classifier::new(2), Classifier::new(8), tempfile::tempdir().unwrap());
+    let (narrow, wide, folder) =
+        (Classifier::new(2), Classifier::new(8), tempfile::tempdir().unwrap());
     let path = folder.path().join("narrow.safetensors");
     let (mut model, train, _) = narrow.model(0);
     train_until(&narrow, &mut model, train, 1);
@@ -73,7 +75,10 @@ fn a_checkpoint_of_another_model_loads_nothing() {
     let (mut model, train, _) = wide.model(0);
     train_until(&wide, &mut model, train, 2);
     let before = snapshot(&model);
-    assert_mentions(model.resume(&path).unwrap_err(), &["`head.weight` is f32[3, 2]", "nothing was loaded"]);
+    assert_mentions(
+        model.resume(&path).unwrap_err(),
+        &["`head.weight` is f32[3, 2]", "nothing was loaded"],
+    );
     assert_eq!((snapshot(&model), model.runs(train)), (before, 2));
 }
 
@@ -82,7 +87,8 @@ fn a_later_version_and_a_plain_file_are_not_resumed() {
     let folder = tempfile::tempdir().unwrap();
     let (path, mut model) = (folder.path().join("run"), builder().build().unwrap());
     model.save(&path).unwrap();
-    let later = fs::read_to_string(&path).unwrap().replace(r#"checkpoint":"1""#, r#"checkpoint":"2""#);
+    let later =
+        fs::read_to_string(&path).unwrap().replace(r#"checkpoint":"1""#, r#"checkpoint":"2""#);
     fs::write(&path, later).unwrap();
     assert_mentions(model.resume(&path).unwrap_err(), &["version 2"]);
     write_safetensors(&path, []).unwrap();
@@ -119,12 +125,14 @@ fn a_state_dict_loads_in_any_float_type() {
         ("running_var", Dtype::F32, &4.5f32.to_le_bytes()),
         ("num_batches_tracked", Dtype::I64, &9i64.to_le_bytes()),
     ];
-    let tensors = stored.map(|(name, dtype, bytes)| (name, TensorView::new(dtype, vec![1], bytes).unwrap()));
+    let tensors =
+        stored.map(|(name, dtype, bytes)| (name, TensorView::new(dtype, vec![1], bytes).unwrap()));
     safetensors::serialize_to_file(tensors, None, &path).unwrap();
 
     let mut model = builder().build().unwrap();
     model.load_weights(&path, &norm).unwrap();
-    let loaded = ["weight", "bias", "running_mean", "running_var"].map(|name| model.get(name).unwrap().as_slice::<f32>()[0]);
+    let loaded = ["weight", "bias", "running_mean", "running_var"]
+        .map(|name| model.get(name).unwrap().as_slice::<f32>()[0]);
     assert_eq!(loaded, [1.5, -2.5, 3.5, 4.5]);
 }
 
@@ -133,11 +141,22 @@ fn missing_extra_and_misshapen_weights_are_all_named_and_none_is_loaded() {
     let (norm, folder) = (nn::BatchNorm::new("norm", 1), tempfile::tempdir().unwrap());
     let path = folder.path().join("weights.safetensors");
     let (one, two) = (View::new(&[7f32], &[1]), View::new(&[7f32, 7.0], &[2]));
-    write_safetensors(&path, [("norm.weight", one), ("norm.bias", two), ("norm.running_var", one), ("norm.gamma", one)]).unwrap();
+    write_safetensors(
+        &path,
+        [("norm.weight", one), ("norm.bias", two), ("norm.running_var", one), ("norm.gamma", one)],
+    )
+    .unwrap();
 
     let mut model = builder().build().unwrap();
     let error = model.load_weights(&path, &norm).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Data);
-    assert_mentions(error, &["`norm.running_mean` is missing", "`norm.gamma` is not in the model", "`norm.bias` is f32[2]"]);
+    assert_mentions(
+        error,
+        &[
+            "`norm.running_mean` is missing",
+            "`norm.gamma` is not in the model",
+            "`norm.bias` is f32[2]",
+        ],
+    );
     assert_eq!(model.get(&norm.weight).unwrap().scalar::<f32>(), 1.0);
 }

@@ -54,7 +54,10 @@ fn stopping_at_nan_names_the_line_forward_and_backward() {
     let forward = model.run(train, -1f32).unwrap_err().to_string();
     assert!(forward.starts_with("`sqrt` at"), "{forward}");
     assert_mentions(forward, &[&place, "NaN"]);
-    assert_mentions(model.run(train, 0f32).unwrap_err(), &["the gradient of `sqrt`", &place, "inf"]);
+    assert_mentions(
+        model.run(train, 0f32).unwrap_err(),
+        &["the gradient of `sqrt`", &place, "inf"],
+    );
     assert_eq!(model.get(&weight).unwrap().scalar::<f32>(), 1.0);
     model.run(train, 1f32).unwrap();
 }
@@ -80,6 +83,9 @@ fn a_step_of_another_model_is_refused() {
 fn setting_a_variable_checks_its_name_and_type() {
     let net = Classifier::new(8);
     let (mut model, ..) = net.model(0);
-    assert_mentions(model.set(&net.head.weight, &[1f32]).unwrap_err(), &["head.weight", "f32[3, 8]", "f32[1]"]);
+    assert_mentions(
+        model.set(&net.head.weight, &[1f32]).unwrap_err(),
+        &["head.weight", "f32[3, 8]", "f32[1]"],
+    );
     assert_mentions(model.get("head.wieght").unwrap_err(), &["did you mean `head.weight`"]);
 }

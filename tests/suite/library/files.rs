@@ -35,7 +35,9 @@ fn safetensors(header: &str, body: &[u8]) -> Vec<u8> {
 #[test]
 fn each_epoch_has_every_example_once_in_an_order_of_its_own() {
     let batches = Batches::new(50, 8).shuffled(3);
-    let order = |epoch| -> Vec<_> { batches.epoch(epoch).flat_map(|batch| batch.indices().to_vec()).collect() };
+    let order = |epoch| -> Vec<_> {
+        batches.epoch(epoch).flat_map(|batch| batch.indices().to_vec()).collect()
+    };
     let mut sorted = order(0);
     sorted.sort_unstable();
     assert_eq!(sorted, Vec::from_iter(0..50));
@@ -78,9 +80,18 @@ fn mnist_folders_are_read_plain_or_gzipped() {
 #[test]
 fn numbers_are_read_in_either_byte_order_and_either_layout() {
     let expected = Data::from(&array![[1i64, 2], [3, -2]]);
-    assert_eq!(read(read_idx, &idx(0x0b, &[2, 2], &[0, 1, 0, 2, 0, 3, 255, 254])).unwrap(), expected);
-    assert_eq!(read(read_npy, &npy("<i2", "False", "(2, 2)", &[1, 0, 2, 0, 3, 0, 254, 255])).unwrap(), expected);
-    assert_eq!(read(read_npy, &npy(">i2", "True", "(2, 2)", &[0, 1, 0, 3, 0, 2, 255, 254])).unwrap(), expected);
+    assert_eq!(
+        read(read_idx, &idx(0x0b, &[2, 2], &[0, 1, 0, 2, 0, 3, 255, 254])).unwrap(),
+        expected
+    );
+    assert_eq!(
+        read(read_npy, &npy("<i2", "False", "(2, 2)", &[1, 0, 2, 0, 3, 0, 254, 255])).unwrap(),
+        expected
+    );
+    assert_eq!(
+        read(read_npy, &npy(">i2", "True", "(2, 2)", &[0, 1, 0, 3, 0, 2, 255, 254])).unwrap(),
+        expected
+    );
 }
 
 #[test]

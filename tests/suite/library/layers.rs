@@ -31,7 +31,10 @@ fn variables_have_pytorchs_names_and_shapes() {
         (&nn::LayerNorm::new("", [2, 3]), "weight[2, 3] bias[2, 3]"),
         (&nn::Embedding::new("", 5, 2), "weight[5, 2]"),
         (&nn::LstmCell::new("", 3, 2), "weight_ih[8, 3] weight_hh[8, 2] bias_ih[8] bias_hh[8]"),
-        (&nn::MultiheadAttention::new("", 4, 2), "in_proj_weight[12, 4] in_proj_bias[12] out_proj.weight[4, 4] out_proj.bias[4]"),
+        (
+            &nn::MultiheadAttention::new("", 4, 2),
+            "in_proj_weight[12, 4] in_proj_bias[12] out_proj.weight[4, 4] out_proj.bias[4]",
+        ),
     ];
     for (layer, expected) in cases {
         let params = layer.params().into_iter().map(|p| format!("{}{:?}", p.name(), p.shape()));
@@ -64,7 +67,8 @@ fn an_mlp_has_its_activation_between_layers_only() {
     let net = nn::Mlp::new("net", [3, 4, 2]).activation(|x| x.tanh()).with_dtype(DType::F64);
     check(|| {
         let x = input(&[5, 3]).to(DType::F64);
-        let layer = |index: usize, x| dense(x, &net.layers[index].weight, net.layers[index].bias.as_ref());
+        let layer =
+            |index: usize, x| dense(x, &net.layers[index].weight, net.layers[index].bias.as_ref());
         [net.forward(x), layer(1, layer(0, x).tanh())]
     });
 }
@@ -89,14 +93,16 @@ fn batch_norm_uses_the_batch_in_training_and_its_running_statistics_in_evaluatio
     check(|| {
         let x = input(&[4, 3]);
         let found = [norm.forward(x), nn::eval(|| norm.forward(2.0 * x))];
-        let normed = |y: Tensor, correction| (y - x.mean(0)) / (x.var_with(0, correction) + 0.5).sqrt();
+        let normed =
+            |y: Tensor, correction| (y - x.mean(0)) / (x.var_with(0, correction) + 0.5).sqrt();
         [Tensor::cat(found, 0), Tensor::cat([normed(x, 0), normed(2.0 * x, 1)], 0)]
     });
 }
 
 #[test]
 fn layer_norm_and_embedding_are_their_operations() {
-    let (table, norm) = (nn::Embedding::new("table", 5, 4), nn::LayerNorm::new("norm", [4]).eps(0.5).no_bias());
+    let (table, norm) =
+        (nn::Embedding::new("table", 5, 4), nn::LayerNorm::new("norm", [4]).eps(0.5).no_bias());
     check(|| {
         let indices = Tensor::constant(&[4i64, 0, 4]);
         let rows = table.weight.get().index_select(0, indices);
@@ -122,7 +128,8 @@ fn an_lstm_cell_has_pytorchs_order_of_gates() {
     let lstm = nn::LstmCell::new("lstm", 3, 2);
     check(|| {
         let (x, hidden) = (input(&[4, 3]), input(&[4, 2]));
-        let gates = dense(x, &lstm.weight_ih, Some(&lstm.bias_ih)) + dense(hidden, &lstm.weight_hh, Some(&lstm.bias_hh));
+        let gates = dense(x, &lstm.weight_ih, Some(&lstm.bias_ih))
+            + dense(hidden, &lstm.weight_hh, Some(&lstm.bias_hh));
         let [i, f, g, o] = [0, 2, 4, 6].map(|start| gates.narrow(1, start, 2));
         let cell = f.sigmoid() * -hidden + i.sigmoid() * g.tanh();
         let found = lstm.forward(x, (hidden, -hidden));
@@ -136,15 +143,19 @@ fn attention_treats_each_head_alone_with_the_same_or_other_keys() {
     let by_hand = |query: Tensor, memory: Tensor, mask: Tensor| {
         let project = |x| dense(x, &layer.in_proj_weight, Some(&layer.in_proj_bias));
         let heads = [0, 2].map(|start| {
-            let [q, k, v] = [(query, 0), (memory, 4), (memory, 8)].map(|(x, at)| project(x).narrow(2, at + start, 2));
+            let [q, k, v] = [(query, 0), (memory, 4), (memory, 8)]
+                .map(|(x, at)| project(x).narrow(2, at + start, 2));
             (q.matmul(k.transpose(1, 2)) / 2f64.sqrt() + mask.log()).softmax(2).matmul(v)
         });
         layer.out_proj.forward(Tensor::cat(heads, 2))
     };
     check(|| {
-        let (x, memory, causal) = (input(&[2, 3, 4]), input(&[2, 5, 4]), Attention::new().is_causal(true));
-        let found = nn::eval(|| [layer.forward_with(x, x, x, causal), layer.forward(x, memory, memory)]);
-        let expected = [by_hand(x, x, Tensor::ones([3, 3]).tril(0)), by_hand(x, memory, Tensor::ones([3, 5]))];
+        let (x, memory, causal) =
+            (input(&[2, 3, 4]), input(&[2, 5, 4]), Attention::new().is_causal(true));
+        let found =
+            nn::eval(|| [layer.forward_with(x, x, x, causal), layer.forward(x, memory, memory)]);
+        let expected =
+            [by_hand(x, x, Tensor::ones([3, 3]).tril(0)), by_hand(x, memory, Tensor::ones([3, 5]))];
         [Tensor::cat(found, 0), Tensor::cat(expected, 0)]
     });
 }

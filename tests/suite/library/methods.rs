@@ -15,7 +15,8 @@ state i: i64[4] = randint(0, 4)
 
 /// The variables of [`DECLARATIONS`]. They have the same names, and so the same values.
 fn operands() -> [Tensor; 5] {
-    let float = |name, shape: &[usize], low, high| Param::new(name, shape, Init::uniform(low, high)).get();
+    let float =
+        |name, shape: &[usize], low, high| Param::new(name, shape, Init::uniform(low, high)).get();
     [
         float("x", &[4, 4], -3.0, 3.0),
         float("p", &[4, 4], 0.1, 0.9),
@@ -32,7 +33,8 @@ fn compare(texts: &[&str], traced: impl Fn() -> Vec<Tensor> + Send) {
     };
     let statements: String = texts.iter().enumerate().map(statement).collect();
     let mut model = builder();
-    let step = model.load(&Program::parse("cases.gir", format!("{DECLARATIONS}{statements}")).unwrap());
+    let step =
+        model.load(&Program::parse("cases.gir", format!("{DECLARATIONS}{statements}")).unwrap());
     let mut model = model.build().unwrap();
     let expected = model.run(step, ()).unwrap();
     for (index, found) in evaluate(traced).iter().enumerate() {

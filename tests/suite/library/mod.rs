@@ -38,7 +38,10 @@ fn numbers(data: &Data) -> Vec<f64> {
 fn assert_close(found: &Data, expected: &Data) {
     assert_eq!(found.view().ty(), expected.view().ty());
     let is_close = |(a, b): (f64, f64)| (a - b).abs() <= 1e-5 * b.abs().max(1.0);
-    assert!(numbers(found).into_iter().zip(numbers(expected)).all(is_close), "{found:?} is not {expected:?}");
+    assert!(
+        numbers(found).into_iter().zip(numbers(expected)).all(is_close),
+        "{found:?} is not {expected:?}"
+    );
 }
 
 #[track_caller]
@@ -72,7 +75,8 @@ type Predict = Step<(Tensor,), Tensor>;
 
 impl Classifier {
     fn new(width: usize) -> Self {
-        let (hidden, head) = (nn::Linear::new("hidden", 4, width), nn::Linear::new("head", width, 3));
+        let (hidden, head) =
+            (nn::Linear::new("hidden", 4, width), nn::Linear::new("head", width, 3));
         let norm = nn::BatchNorm::new("norm", width);
         let opt = Adam::new("opt", [hidden.params(), norm.params(), head.params()].concat());
         Self { hidden, norm, head, opt }

@@ -90,9 +90,27 @@ fn every_optimizer_with_every_option_finds_a_minimum() {
     let optimizers: [Optimizer; 5] = [
         Sgd::new("sgd", a).lr(0.05).momentum(0.5).dampening(0.1).weight_decay(1e-4).into(),
         Sgd::new("nesterov", b).lr(0.05).momentum(0.5).nesterov(true).into(),
-        Adam::new("adam", c).lr(0.05).betas((0.8, 0.9)).eps(1e-6).weight_decay(1e-4).amsgrad(true).into(),
-        AdamW::new("adamw", d).lr(0.05).betas((0.8, 0.99)).eps(1e-6).weight_decay(1e-4).amsgrad(true).into(),
-        RmsProp::new("rmsprop", e).alpha(0.999).eps(1e-6).weight_decay(1e-4).momentum(0.5).centered(true).into(),
+        Adam::new("adam", c)
+            .lr(0.05)
+            .betas((0.8, 0.9))
+            .eps(1e-6)
+            .weight_decay(1e-4)
+            .amsgrad(true)
+            .into(),
+        AdamW::new("adamw", d)
+            .lr(0.05)
+            .betas((0.8, 0.99))
+            .eps(1e-6)
+            .weight_decay(1e-4)
+            .amsgrad(true)
+            .into(),
+        RmsProp::new("rmsprop", e)
+            .alpha(0.999)
+            .eps(1e-6)
+            .weight_decay(1e-4)
+            .momentum(0.5)
+            .centered(true)
+            .into(),
     ];
     let mut model = builder();
     let train = model.step(|| {

@@ -79,7 +79,10 @@ fn arguments_may_have_any_layout() {
     let mut model = model.build().unwrap();
     let x = array![[1i64, 2, 3], [4, 5, 6]];
     assert_eq!(model.run(flatten, x.t()).unwrap().as_slice::<i64>(), [1, 4, 2, 5, 3, 6]);
-    assert_eq!(model.run(flatten, x.slice(s![..;-1, ..;2])).unwrap().as_slice::<i64>(), [4, 6, 1, 3]);
+    assert_eq!(
+        model.run(flatten, x.slice(s![..;-1, ..;2])).unwrap().as_slice::<i64>(),
+        [4, 6, 1, 3]
+    );
     assert_eq!(model.run(flatten, &[true, false]).unwrap().as_slice::<bool>(), [true, false]);
     assert_eq!(model.run(flatten, &[0f32; 0]).unwrap().shape(), [0]);
 }
@@ -142,11 +145,13 @@ fn a_traced_step_printed_and_read_back_gives_the_same_bits() {
     let opt = net.opt.clone().group(attention.params()).lr(0.1 / 3.0).amsgrad(true);
     let mut traced = builder().seed(3);
     let step = traced.step(|x: Tensor, y: Tensor| {
-        let x = (x + Tensor::constant(&[0.1f32, -1e-30, 1.0 / 3.0, 7.0]) * x.randn_like()).requires_grad();
+        let x = (x + Tensor::constant(&[0.1f32, -1e-30, 1.0 / 3.0, 7.0]) * x.randn_like())
+            .requires_grad();
         let rounded = x.round().with_gradient(x, |gradient| gradient * 0.7);
         let logits = net.forward(attention.forward(x, rounded, x)).named("logits");
         let penalty = logits.sum(..).grad(x).square().mean(..);
-        let loss = logits.cross_entropy(y) + 0.1 * penalty + graphc::no_grad(|| logits.amax(..)) * penalty;
+        let loss =
+            logits.cross_entropy(y) + 0.1 * penalty + graphc::no_grad(|| logits.amax(..)) * penalty;
         opt.zero_grad();
         loss.backward();
         graphc::optim::clip_grad_norm(opt.params(), 0.5);
