@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use graphc::data::Batches;
 use graphc::ndarray::{Array1, Array2};
 use graphc::optim::{Adam, Schedule, clip_grad_norm};
-use graphc::{Model, Program, Tensor, View, f32s, i64s, nn};
+use graphc::{Init, Model, Program, State, Tensor, View, f32s, i64s, nn};
 
 fn allocations(act: impl FnOnce()) -> usize {
     let before = counting::HEAP.allocations.load(Relaxed);
@@ -25,12 +25,13 @@ fn warm_steps_allocate_nothing_on_one_thread_or_several() {
     let net = nn::Mlp::new("net", [200, 256, 10]);
     let opt = Adam::new("opt", net.params());
     let batches: Vec<_> = Batches::new(300, 256).shuffled(0).epoch(0).collect();
+    let scale = State::new("scale", [], Init::constant(1.0));
     let schedule = Schedule::cosine(1e-3, 0.0, 100);
 
     for threads in [1, 2, 4] {
         let mut model = Model::builder().threads(threads);
         let train = model.step(|x: Tensor, y: Tensor| {
-            let loss = net.forward(x.dropout(0.1)).cross_entropy(y);
+            let loss = net.forward(x.dropout(0.1)).cross_entropy(y) * scale.get();
             opt.zero_grad();
             loss.backward();
             clip_grad_norm(opt.params(), 1.0);
@@ -46,6 +47,7 @@ fn warm_steps_allocate_nothing_on_one_thread_or_several() {
         assert_eq!(widest > 1, threads > 1, "the step must be large enough to be shared out");
 
         let mut round = || {
+            model.set(&scale, 0.5).unwrap();
             for batch in &batches {
                 model.set_lr(&opt, schedule.at(model.runs(train))).unwrap();
                 let loss = model.run(train, (batch.of(&x), batch.of(&y))).unwrap();

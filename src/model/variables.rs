@@ -1,6 +1,5 @@
 //! Reading and changing a model's variables between runs.
 
-use graphc_compiler::lower::rate_name;
 use graphc_ir::program::Init;
 use graphc_ir::{DType, Scalar, TensorType};
 
@@ -58,14 +57,11 @@ impl Model<'_> {
     pub fn set(&mut self, variable: impl VariableName, value: impl Argument) -> Result<()> {
         let (index, mut staging) = (self.variable(variable)?, Data::empty());
         let (store, value) = (&mut self.machine.store, value.view(&mut staging));
-        let dtype = crate::DType::from_ir(store.entries[index].ty.dtype);
-        if value.shape.is_empty()
-            && value.dtype != dtype
-            && store.entries[index].ty.dtype.is_float()
-        {
-            return store.write(index, Data::converted(value, dtype).view());
+        match (store.entries[index].ty.dtype, value.shape) {
+            (DType::F32, []) => store.write(index, View::new(&[value.scalar::<f32>()], &[])),
+            (DType::F64, []) => store.write(index, View::new(&[value.scalar::<f64>()], &[])),
+            _ => store.write(index, value),
         }
-        store.write(index, value)
     }
 
     /// Every variable that has a value, with its name: optimizer state and random state too.
@@ -88,21 +84,16 @@ impl Model<'_> {
     /// Sets the learning rate of one of an optimizer's groups, counted from 0.
     pub fn set_group_lr(&mut self, optimizer: &Optimizer, group: usize, lr: f64) -> Result<()> {
         let name = &optimizer.0.name;
-        let first = optimizer
+        let group = optimizer
             .0
             .groups
             .get(group)
-            .ok_or_else(|| Error::usage(format!("`{name}` has no group {group}")))?
-            .lr;
+            .ok_or_else(|| Error::usage(format!("`{name}` has no group {group}")))?;
         if !(lr >= 0.0 && lr.is_finite()) {
             return Err(Error::usage(format!("`{name}` cannot have the learning rate {lr}")));
         }
-        let (store, init) = (&mut self.machine.store, Init::Constant(Scalar::F64(first)));
-        let index = store.declare(
-            &rate_name(name, group).into(),
-            &TensorType::new(DType::F64, &[]),
-            Some(&init),
-        )?;
+        let (store, init) = (&mut self.machine.store, Init::Constant(Scalar::F64(group.lr)));
+        let index = store.declare(&group.rate, &TensorType::new(DType::F64, &[]), Some(&init))?;
         store.write(index, View::new(&[lr], &[]))
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use graphc_compiler::lower::rate_name;
 use graphc_ir::Span;
 
 use crate::Param;
@@ -25,13 +26,15 @@ pub(crate) struct Group {
     pub params: Vec<Param>,
     /// The rate that it starts with.
     pub lr: f64,
+    /// The variable that holds its rate, named here so that setting it allocates nothing.
+    pub rate: Arc<str>,
     pub options: Keywords,
 }
 
 impl Optimizer {
     #[track_caller]
     pub(super) fn new(name: String, algorithm: &'static str, params: Vec<Param>, lr: f64) -> Self {
-        let group = Group { params, lr, options: Vec::new() };
+        let group = Group { params, lr, rate: rate_name(&name, 0).into(), options: Vec::new() };
         Self(Arc::new(Description { name, algorithm, groups: vec![group], span: trace::caller() }))
     }
 
@@ -53,8 +56,9 @@ impl Optimizer {
     }
 
     pub(super) fn add_group(&mut self, params: Vec<Param>) {
-        let groups = &mut Arc::make_mut(&mut self.0).groups;
-        groups.push(Group { params, ..groups[0].clone() });
+        let Description { name, groups, .. } = Arc::make_mut(&mut self.0);
+        let rate = rate_name(name, groups.len()).into();
+        groups.push(Group { params, rate, ..groups[0].clone() });
     }
 
     pub(super) fn set_lr(&mut self, lr: f64) {
