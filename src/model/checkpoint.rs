@@ -220,7 +220,12 @@ fn progress(path: &Path, notes: &Notes) -> Result<Progress> {
     match notes.get(VERSION_KEY).map(String::as_str) {
         Some(VERSION) => {
             let text = notes.get(PROGRESS_KEY).map_or("", String::as_str);
-            serde_json::from_str(text).map_err(|why| Error::malformed(path, "checkpoint", why))
+            let malformed = |why: &dyn std::fmt::Display| Error::malformed(path, "checkpoint", why);
+            let progress: Progress = serde_json::from_str(text).map_err(|why| malformed(&why))?;
+            match progress.steps.iter().find(|step| isize::try_from(step.runs).is_err()) {
+                Some(step) => Err(malformed(&format!("no step can have run {} times", step.runs))),
+                None => Ok(progress),
+            }
         }
         Some(other) => Err(Error::data(format!(
             "{} is a checkpoint of version {other:.20}, and this graphc reads version {VERSION}",

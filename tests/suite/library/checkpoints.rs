@@ -96,6 +96,17 @@ fn a_later_version_and_a_plain_file_are_not_resumed() {
 }
 
 #[test]
+fn a_step_count_that_would_overflow_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, mut model) = (folder.path().join("run"), builder().build().unwrap());
+    let progress = format!(r#"{{"seed":0,"steps":[{{"runs":{},"arguments":[]}}]}}"#, u64::MAX);
+    let notes = [("graphc.checkpoint".into(), "1".into()), ("graphc.progress".into(), progress)];
+    let tensor = TensorView::new(Dtype::U8, vec![1], &[0]).unwrap();
+    safetensors::serialize_to_file([("a", tensor)], Some(notes.into()), &path).unwrap();
+    assert_mentions(model.resume(&path).unwrap_err(), &["no step can have run"]);
+}
+
+#[test]
 fn weights_load_from_a_weights_file_and_from_a_checkpoint() {
     let (net, folder) = (Classifier::new(8), tempfile::tempdir().unwrap());
     let [weights, checkpoint] = ["weights", "checkpoint"].map(|name| folder.path().join(name));
