@@ -3,6 +3,7 @@
 mod dot;
 mod memory;
 mod profile;
+mod report;
 
 use std::fmt;
 use std::sync::Arc;

@@ -6,3 +6,4 @@ mod export;
 mod command;
 mod library;
 mod support;
+mod report;

@@ -10,6 +10,7 @@ mod inspect;
 mod options;
 mod pack;
 mod ranks;
+mod report;
 mod run;
 
 use std::process::ExitCode;
@@ -41,6 +42,7 @@ enum Command {
     Plan(inspect::Plan),
     Bench(bench::Bench),
     Profile(bench::Profile),
+    Report(report::Report),
     Build(build::Build),
     Dump(inspect::Dump),
     Graph(inspect::Graph),
@@ -71,6 +73,7 @@ fn perform(command: Command) -> Outcome {
         Command::Plan(plan) => plan.perform(),
         Command::Bench(bench) => bench.perform(),
         Command::Profile(profile) => profile.perform(),
+        Command::Report(report) => report.perform(),
         Command::Build(build) => build.perform(),
         Command::Dump(dump) => dump.perform(),
         Command::Graph(graph) => graph.perform(),
