@@ -10,7 +10,7 @@ const RUNS: usize = 10;
 fn main() -> Result<()> {
     let job = Job::join()?;
     if job.rank() == 0 {
-        println!("{:<32} {:>10} {:>10} {:>10}", "median ms", "alone", "in the job", "added");
+        println!("{:<32} {:>10} {:>10} {:>10}", "fastest run, ms", "alone", "in the job", "added");
     }
     for bytes in [4, 64 << 10, 1 << 20, 16 << 20] {
         let text = format!(
@@ -28,27 +28,24 @@ fn main() -> Result<()> {
 }
 
 /// The two take turns, and every rank is busy in both, so that they meet the same machine.
+/// The fastest run is the one that other processes disturbed least.
 fn compare(job: &Job, name: &str, program: &Program) -> Result<()> {
     let mut models = Vec::new();
     for builder in [Model::builder(), Model::builder().data_parallel(job)] {
         let mut builder = builder.threads(1);
         let step = builder.load(program);
-        models.push((builder.build()?, step, Vec::new()));
+        models.push((builder.build()?, step, f64::INFINITY));
     }
     for _ in 0..ROUNDS {
-        for (model, step, times) in &mut models {
+        for (model, step, fastest) in &mut models {
             for _ in 0..RUNS {
                 let start = Instant::now();
                 model.run(*step, ())?;
-                times.push(start.elapsed().as_secs_f64() * 1e3);
+                *fastest = fastest.min(start.elapsed().as_secs_f64() * 1e3);
             }
         }
     }
-    let [alone, together] = [0, 1].map(|index| {
-        let times = &mut models[index].2;
-        times.sort_by(f64::total_cmp);
-        times[times.len() / 2]
-    });
+    let (alone, together) = (models[0].2, models[1].2);
     if job.rank() == 0 {
         println!("{name:<32} {alone:>10.3} {together:>10.3} {:>10.3}", together - alone);
     }

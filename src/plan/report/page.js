@@ -172,7 +172,9 @@ listKernels((kernel) => {
 });
 listSource((file, line) => {
   const holds = ({ madeBy }) => madeBy.file === file && madeBy.line === line;
-  const largest = plan.buffers.filter(holds).sort((a, b) => b.bytes - a.bytes)[0];
+  // The line's own values come before its gradients and its scratch memory.
+  const isOwn = (buffer) => buffer.madeBy.phase === "forward" && buffer.kind !== "scratch";
+  const largest = plan.buffers.filter(holds).sort((a, b) => isOwn(b) - isOwn(a) || b.bytes - a.bytes)[0];
   const key = `${file}:${line}`;
   if (!largest) {
     $("#details").replaceChildren(

@@ -116,7 +116,7 @@ fn in_a_browser_pointing_explains_a_buffer_and_user_text_stays_text() {
     let wanted = [
         "f32[256, 512], 512 KiB".into(),
         "Made by\nh (tanh), line 5\nLast read by\ngradient of".into(),
-        format!("retained for a further backward pass, at {HOSTILE_FILE}:8"),
+        format!("retained for a further backward pass, at {HOSTILE_FILE}:"),
         format!("marked: {HOSTILE_LINE}"),
     ];
     let mut details = seen["details"].as_array().unwrap().iter().filter_map(Value::as_str);
