@@ -134,10 +134,10 @@ unsafe fn read<'a, T>(address: usize, count: usize) -> &'a [T] {
 }
 
 unsafe fn write<'a, T>(address: usize, count: usize) -> &'a mut [T] {
-    // SAFETY: as for `call`. An empty buffer may have any address.
     if count == 0 {
         &mut []
     } else {
+        // SAFETY: as for `call`. Only an empty buffer may have any address.
         unsafe { slice::from_raw_parts_mut(address as *mut T, count) }
     }
 }
