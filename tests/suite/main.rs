@@ -7,3 +7,5 @@ mod command;
 mod library;
 mod support;
 mod report;
+mod pytorch;
+mod random;
