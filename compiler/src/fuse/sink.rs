@@ -245,7 +245,7 @@ impl Sinker<'_> {
         } else {
             first.epoch != self.epochs[value.index()]
                 || ((streamed > 1 || product.is_some())
-                    && between > u32::from(product.is_none() && group.product.is_some()))
+                    && between > u32::from(product.is_some() || group.product.is_some()))
         };
         (!is_full && !is_far && (takes_product || !needs_product))
             .then(|| (first.group, map.clone()))

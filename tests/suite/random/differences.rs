@@ -9,8 +9,9 @@ pub fn compare(text: &str) -> Verdict {
     let step = model.load(&Program::parse("random.gir", text).unwrap());
     let Ok(mut model) = model.build() else { return Verdict::Unjudged };
     let mut at = |t: f64| {
-        let outputs = model.run(step, &[("t", View::new(&[t], &[]))]).unwrap();
-        ["d0", "d1", "d2"].map(|name| outputs.get(name).map_or(f64::NAN, View::scalar))
+        // No index into an empty axis is right.
+let outputs = model.run(step, &[("t", View::new(&[t], &[]))]).ok();
+["d0", "d1", "d2"].map(|name| outputs.and_then(|all| all.get(name).ok()).map_or(f64::NAN, View::scalar))
     };
     let exact = at(0.0);
     let [coarse, fine] = [1e-5, 1e-6].map(|h| {

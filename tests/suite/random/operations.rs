@@ -28,9 +28,9 @@ const SMOOTH: &[&str] = &[
 
 /// These have no derivative that a difference would find.
 const ROUGH: &[&str] = &[
-    "detach(X)", "sign(X)", "floor(X * 3 + 0.1) + ceil(Y + 0.1)", "round(X * 5) - trunc(Y * 3 + 0.1)", "remainder(X, 0.77) + fmod(Y, 0.61)", "argmax(X, D)", "argmin(X)", "any(gt(X, 1), D)", "all(gt(X, -1), D)",
-    "sum(gt(X, 0.1), D)", "eq(X, amax(X, D, keepdim=true))", "logical_and(isnan(log(X)), ne(Y, 0))", "isinf(1 / relu(X))", "to(to(X, f64) * 1.5, f32)", "floor_divide(to(X * 9 + 0.1, i64) * 3, to(Y * 4 + 0.1, i64) + 50)",
-    "cumsum(to(X * 5 + 0.1, i64), D)", "dropout(X, 0.3)", "X + rand_like(X)", "X * randn_like(Y)", "X + to(to(randint(0, 5, []), f32), F)", "multinomial(exp(tanh(X)), N, K)",
+    "detach(X)", "sign(X)", "floor(X * 3 + 0.1357) + ceil(Y + 0.1357)", "round(X * 4.9) - trunc(Y * 3 + 0.1357)", "remainder(X, 0.77) + fmod(Y, 0.61)", "argmax(X, D)", "argmin(X)", "any(gt(X, 1), D)", "all(gt(X, -1), D)",
+    "sum(gt(X, 0.1), D)", "eq(X, amax(X, D, keepdim=true))", "logical_and(isnan(log(X)), ne(Y, 0))", "isinf(1 / relu(X))", "to(to(X, f64) * 1.5, f32)", "floor_divide(to(X * 9 + 0.1357, i64) * 3, to(Y * 4 + 0.1357, i64) + 50)",
+    "cumsum(to(X * 5 + 0.1357, i64), D)", "dropout(X, 0.3)", "X + rand_like(X)", "X * randn_like(Y)", "X + to(to(randint(0, 5, []), f32), F)", "multinomial(exp(tanh(X)), N, K)",
     "X + ones_like(X) * full_like(Y, 0.5) + zeros_like(Y)", "scaled_dot_product_attention(X, Z, X, dropout_p=0.2)", "X * to(eye(N), F)", "X + to(arange(N), F) + to(linspace(0, 1, 1), F)",
 ];
 

@@ -12,6 +12,7 @@ use cranelift::codegen::isa::{CallConv, TargetIsa};
 use cranelift::frontend::{FunctionBuilder, Variable};
 use graphc_runtime::{LIBRARY_STRIDE, LibraryFunction};
 
+use crate::Isa;
 use crate::vector::{Areg, Constant, Function, Inst, Integer, Mem, ScalarOp, Ty, Vreg, Width};
 
 const UNALIGNED: MemFlagsData = MemFlagsData::new().with_notrap();
@@ -166,7 +167,12 @@ impl Translator<'_> {
         let base = self.address(from.base);
         if count == self.lanes() && ty != Ty::Mask {
             let whole = self.type_of(ty);
-            return self.b.ins().load(whole, UNALIGNED, base, from.offset as i32);
+            if self.lanes() == 1 || self.function.format.isa != Isa::Portable {
+return self.b.ins().load(whole, UNALIGNED, base, from.offset as i32);
+}
+// Cranelift would fold the load into an SSE comparison, which faults unless it is aligned.
+let bytes = self.b.ins().load(types::I8X16, UNALIGNED, base, from.offset as i32);
+return self.bitcast(whole, bytes);
         }
         self.assemble(ty, count, |this, lane| {
             this.load_element(ty, base, from.offset + (lane * ty.bytes()) as i64)

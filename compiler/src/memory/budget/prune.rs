@@ -1,0 +1,49 @@
+//! A kernel with only some of its results.
+
+use std::sync::Arc;
+
+use crate::form::{BufferId, ExprId, ExprKind, Kernel, Mode, Nest, Work};
+
+/// Drops the stores to other buffers than the wanted ones, and all that only they need.
+pub fn pruned(kernel: &Kernel, is_wanted: impl Fn(BufferId) -> bool) -> Kernel {
+    let (Work::Nest(whole), false) = (&kernel.work, kernel.writes().all(&is_wanted)) else { return kernel.clone() };
+    let mut nest = Nest::clone(whole);
+    nest.stores.retain(|store| kernel.args[store.access.arg].address().is_some_and(|to| is_wanted(to.buffer)));
+    let mut is_used = vec![false; nest.body.len()];
+    stored(&mut nest).for_each(|id| is_used[id.index()] = true);
+    for (index, expr) in nest.body.iter_mut().enumerate().rev() {
+        if is_used[index] {
+            expr.kind.operands_mut().into_iter().for_each(|id| is_used[id.index()] = true);
+        }
+    }
+    let mut moved = Vec::new();
+    for (mut expr, is_used) in std::mem::take(&mut nest.body).into_iter().zip(is_used) {
+        moved.push(ExprId::new(nest.body.len()));
+        if is_used {
+            expr.kind.operands_mut().into_iter().for_each(|id| *id = moved[id.index()]);
+            nest.body.push(expr);
+        }
+    }
+    stored(&mut nest).for_each(|id| *id = moved[id.index()]);
+    if nest.body.iter().all(|expr| expr.kind != ExprKind::Product) {
+        nest.product = None;
+    }
+    let mut args = Vec::new();
+    for access in nest.accesses_mut() {
+        args.push(kernel.args[access.arg]);
+        access.arg = args.len() - 1;
+    }
+    nest.args = args.len();
+    Kernel { work: Work::Nest(Arc::new(nest)), args, value: kernel.value }
+}
+
+/// The expressions that the stores name.
+fn stored(nest: &mut Nest) -> impl Iterator<Item = &mut ExprId> {
+    nest.stores.iter_mut().flat_map(|store| {
+        let index = match &mut store.mode {
+            Mode::ScatterAdd(indirect) => Some(&mut indirect.index),
+            _ => None,
+        };
+        index.into_iter().chain([&mut store.value])
+    })
+}

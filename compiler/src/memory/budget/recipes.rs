@@ -1,0 +1,105 @@
+//! How each buffer of the arena is made, what that costs, and until when it can be done again.
+
+use rustc_hash::FxHashMap;
+
+use super::prune::pruned;
+use crate::form::{Buffer, BufferId, Home, Kernel, Kernels, Routine, Work};
+use crate::memory::uses::Uses;
+use crate::memory::{aligned, cost};
+
+/// An update that keeps fewer bytes than this alive may wait for the end of the step.
+const SMALL_BYTES: usize = 4 << 10;
+
+#[derive(Clone, Default)]
+pub struct Recipe {
+    /// 0 outside the arena.
+    pub bytes: usize,
+    /// The kernels that write or amend it, in order.
+    pub makers: Vec<usize>,
+    /// The arena buffers that those read.
+    pub ingredients: Vec<usize>,
+    /// The buffers that it is an ingredient of.
+    pub products: Vec<usize>,
+    /// The kernels that read it. The caller, which reads outputs, comes after them all.
+    pub readers: Vec<usize>,
+    pub time: u64,
+    /// The last kernel before which every variable that it comes from still has the right value.
+    pub deadline: usize,
+}
+
+pub struct Recipes {
+    pub kernels: Kernels,
+    pub of: Vec<Recipe>,
+}
+
+impl Recipes {
+    pub fn new(mut kernels: Kernels) -> Self {
+        postpone_small_updates(&mut kernels);
+        let (uses, end) = (Uses::of(&kernels), kernels.kernels.len());
+        let written = kernels.buffers.iter().zip(&uses).filter_map(|(buffer, uses)| match buffer.home {
+            Home::Slot(slot) => Some((slot, *uses.writers.first()?)),
+            _ => None,
+        });
+        let replaced_at: FxHashMap<_, _> = written.collect();
+        let recipe = |(buffer, uses): (&Buffer, Uses)| Recipe {
+            bytes: if buffer.home == Home::Arena { aligned(buffer.bytes) } else { 0 },
+            deadline: match buffer.home {
+                Home::Slot(slot) if uses.writers.is_empty() => replaced_at.get(&slot).copied().unwrap_or(end),
+                _ => end,
+            },
+            readers: uses.readers,
+            ..Recipe::default()
+        };
+        let mut of: Vec<Recipe> = kernels.buffers.iter().zip(uses).map(recipe).collect();
+        kernels.outputs.iter().for_each(|output| of[output.index()].readers.push(end));
+
+        for (index, kernel) in kernels.kernels.iter().enumerate() {
+            let repeats = !matches!(kernel.work, Work::Routine(Routine::AllReduce { .. }));
+            for written in kernel.writes().map(|written| written.index()) {
+let kernel = &pruned(kernel, |other| other.index() == written);
+let deadline = kernel.reads().map(|read| of[read.index()].deadline).min().unwrap_or(end);
+let ingredients: Vec<_> = kernel.reads().map(|read| read.index()).filter(|&read| of[read].bytes > 0).collect();
+let recipe = &mut of[written];
+if recipe.bytes > 0 && recipe.makers.last() != Some(&index) {
+                    recipe.makers.push(index);
+                    recipe.ingredients.extend(&ingredients);
+                    recipe.time = recipe.time.saturating_add(cost::time(kernel, &kernels.buffers));
+                    recipe.deadline = recipe.deadline.min(if repeats { deadline } else { 0 });
+                    ingredients.iter().for_each(|&ingredient| of[ingredient].products.push(written));
+                }
+            }
+        }
+        Self { kernels, of }
+    }
+}
+
+/// A random key or a running mean that changes early would bar everything computed from it.
+fn postpone_small_updates(kernels: &mut Kernels) {
+    let (uses, buffers) = (Uses::of(kernels), &kernels.buffers);
+    let arena_bytes = |read: BufferId| if buffers[read.index()].home == Home::Arena { buffers[read.index()].bytes } else { 0 };
+    // It must not read a variable that another kernel replaces.
+    let written_slots: FxHashMap<_, _> = (buffers.iter().zip(&uses))
+        .filter_map(|(buffer, uses)| match buffer.home {
+            Home::Slot(slot) if !uses.writers.is_empty() => Some((slot, &uses.writers)),
+            _ => None,
+        })
+        .collect();
+    let can_wait = |index: usize, kernel: &Kernel| {
+        let is_last_word = |written: BufferId| {
+            let Uses { writers, amenders, readers } = &uses[written.index()];
+            buffers[written.index()].home != Home::Arena && *writers == [index] && amenders.is_empty() && readers.is_empty()
+        };
+        let lasts = |read: BufferId| match buffers[read.index()].home {
+            Home::Slot(slot) => written_slots.get(&slot).is_none_or(|writers| **writers == [index]),
+            _ => true,
+        };
+        kernel.writes().next().is_some()
+            && !matches!(kernel.work, Work::Routine(Routine::AllReduce { .. }))
+            && kernel.writes().all(is_last_word)
+            && kernel.reads().all(lasts)
+            && kernel.reads().map(arena_bytes).sum::<usize>() <= SMALL_BYTES
+    };
+    let mut marked: Vec<_> = kernels.kernels.iter().enumerate().map(|(index, kernel)| (can_wait(index, kernel), kernel.clone())).collect();
+    marked.sort_by_key(|&(waits, _)| waits);
+    kernels.kernels = marked.into_iter().map(|(_, kernel)| kernel).collect();
+}
