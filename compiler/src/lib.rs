@@ -16,6 +16,8 @@ pub mod pipeline;
 pub mod simplify;
 pub mod stage;
 pub mod target;
+#[cfg(test)]
+mod tests;
 pub mod vector;
 
 pub use target::{Isa, Target};

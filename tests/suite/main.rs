@@ -5,7 +5,9 @@ mod export;
 
 mod command;
 mod library;
-mod support;
-mod report;
 mod pytorch;
 mod random;
+mod report;
+mod support;
+
+mod budget;

@@ -3,12 +3,15 @@
 //! Sinking only joins a value to its first reader. This joins it to the others, and joins readers
 //! of one tensor to each other, so that the tensor is passed over once.
 
-use graphc_ir::graph::View;
+use graphc_ir::graph::{Op, View};
 use graphc_ir::{Graph, Value};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::group::{Group, How, MOST_LOADS, MOST_NODES, Role};
+
+/// The smallest input or variable whose readers are merged.
+const SHARED_BYTES: usize = 16 << 10;
 
 /// Takes and returns groups in an order that can run.
 pub fn neighbours(graph: &Graph, groups: Vec<Group>) -> Vec<Group> {
@@ -32,6 +35,7 @@ struct Merger {
     readers: Vec<SmallVec<[usize; 2]>>,
     last_reader: FxHashMap<(Value, View), usize>,
     products_before: Vec<u32>,
+    is_worth_sharing: Vec<bool>,
 }
 
 impl Merger {
@@ -51,6 +55,13 @@ impl Merger {
             readers,
             last_reader: FxHashMap::default(),
             products_before,
+            is_worth_sharing: graph
+                .values()
+                .map(|value| {
+                    !matches!(graph[value].op, Op::Slot(_))
+                        || graph[value].ty.bytes() >= SHARED_BYTES
+                })
+                .collect(),
         }
     }
 
@@ -82,7 +93,9 @@ impl Merger {
         let mut candidates: SmallVec<[usize; 8]> = SmallVec::new();
         for (value, map) in self.streams(later) {
             let writer = self.writers[value.index()].first();
-            let reader = self.last_reader.get(&(value, map.clone()));
+            // Sharing a small variable saves nothing, and would tie unrelated branches together.
+            let is_shared = self.is_worth_sharing[value.index()];
+            let reader = self.last_reader.get(&(value, map.clone())).filter(|_| is_shared);
             candidates.extend(writer.into_iter().chain(reader).map(|&place| self.now(place)));
         }
         candidates.retain(|&mut earlier| earlier < later);

@@ -57,7 +57,9 @@ impl Finite {
             Action::Call { operation, .. } => {
                 mask &= !operation.saves || KEEP_MASKS.contains(&name)
             }
-            Action::Assign { target, .. } if mask => _ = self.masks.insert(Operand::Declared(target)),
+            Action::Assign { target, .. } if mask => {
+                _ = self.masks.insert(Operand::Declared(target))
+            }
             _ => {}
         }
         for (&local, &result) in statement.results.iter().zip(results) {

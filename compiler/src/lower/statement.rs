@@ -147,7 +147,12 @@ impl<'a, 't> Lowering<'a, 't> {
                 }
                 return Ok(composed.results.into_vec());
             }
-            Action::Read(declared) => return Ok(vec![self.variables.read(declared).copy()]),
+            Action::Read(declared) => {
+                // Each read of a parameter is a snapshot of its own, which `grad` can tell from the others.
+                let (value, is_param) =
+                    (self.variables.read(declared), self.program[declared].kind == DeclKind::Param);
+                return Ok(vec![if is_param { value.copy() } else { value }]);
+            }
             Action::Output { ref name, value } => {
                 let value = self.read(value).value;
                 self.tape.graph_mut().outputs.push((name.clone(), value));

@@ -10,8 +10,9 @@ pub fn compare(text: &str) -> Verdict {
     let Ok(mut model) = model.build() else { return Verdict::Unjudged };
     let mut at = |t: f64| {
         // No index into an empty axis is right.
-let outputs = model.run(step, &[("t", View::new(&[t], &[]))]).ok();
-["d0", "d1", "d2"].map(|name| outputs.and_then(|all| all.get(name).ok()).map_or(f64::NAN, View::scalar))
+        let outputs = model.run(step, &[("t", View::new(&[t], &[]))]).ok();
+        ["d0", "d1", "d2"]
+            .map(|name| outputs.and_then(|all| all.get(name).ok()).map_or(f64::NAN, View::scalar))
     };
     let exact = at(0.0);
     let [coarse, fine] = [1e-5, 1e-6].map(|h| {
@@ -21,11 +22,18 @@ let outputs = model.run(step, &[("t", View::new(&[t], &[]))]).ok();
     for order in 0..2 {
         let tolerance = 1e-6 * (1.0 + exact[order].abs() + fine[order].abs());
         // Two step sizes disagree near a kink or a pole.
-        if !(0.0..tolerance).contains(&(coarse[order] - fine[order]).abs()) || exact[order + 1].is_nan() && exact[0].is_nan() {
+        if !(0.0..tolerance).contains(&(coarse[order] - fine[order]).abs())
+            || exact[order + 1].is_nan() && exact[0].is_nan()
+        {
             return Verdict::Unjudged;
         }
         if !(0.0..2.0 * tolerance).contains(&(exact[order + 1] - fine[order]).abs()) {
-            return Verdict::Wrong(format!("derivative {} is {}, and the difference {}", order + 1, exact[order + 1], fine[order]));
+            return Verdict::Wrong(format!(
+                "derivative {} is {}, and the difference {}",
+                order + 1,
+                exact[order + 1],
+                fine[order]
+            ));
         }
     }
     Verdict::Right

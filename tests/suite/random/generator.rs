@@ -27,10 +27,25 @@ pub struct Generator {
 
 impl Generator {
     pub fn new(seed: u64, is_smooth: bool) -> Self {
-        let mut this = Self { state: seed << 24, is_smooth, float: DType::F64, sizes: [1; 3], most_elements: 600, declarations: Vec::new(), statements: Vec::new(), values: Vec::new(), params: Vec::new(), states: Vec::new() };
+        let mut this = Self {
+            state: seed << 24,
+            is_smooth,
+            float: DType::F64,
+            sizes: [1; 3],
+            most_elements: 600,
+            declarations: Vec::new(),
+            statements: Vec::new(),
+            values: Vec::new(),
+            params: Vec::new(),
+            states: Vec::new(),
+        };
         // Only large tensors are shared among threads and run in blocks.
         let is_large = !is_smooth && this.one_in(8);
-        let sizes: &[usize] = if is_large { &[3, 8, 16, 24, 33, 48, 64, 100] } else { &[1, 2, 3, 4, 5, 7, 8, 16, 17, 35] };
+        let sizes: &[usize] = if is_large {
+            &[3, 8, 16, 24, 33, 48, 64, 100]
+        } else {
+            &[1, 2, 3, 4, 5, 7, 8, 16, 17, 35]
+        };
         this.sizes = [(); 3].map(|()| this.pick(sizes));
         this.most_elements = if is_large { 24_000 } else { 600 };
         if !is_smooth && !this.one_in(3) {
@@ -59,7 +74,8 @@ impl Generator {
 
     /// A new float tensor of this shape.
     pub fn fresh(&mut self, shape: &[usize]) -> String {
-        let kind = if self.is_smooth { "param" } else { self.pick(&["param", "param", "input", "state"]) };
+        let kind =
+            if self.is_smooth { "param" } else { self.pick(&["param", "param", "input", "state"]) };
         let value = self.declare(kind, TensorType::new(self.float, shape), "normal(0, 0.7)");
         match kind {
             "param" => self.params.push(value.clone()),
@@ -72,7 +88,8 @@ impl Generator {
 
     pub fn indices(&mut self, shape: &[usize], bound: usize) -> String {
         let high = bound.max(1) + usize::from(!self.is_smooth && self.one_in(60));
-        self.declare("input", TensorType::new(DType::I64, shape), &format!("randint(0, {high})")).name
+        self.declare("input", TensorType::new(DType::I64, shape), &format!("randint(0, {high})"))
+            .name
     }
 
     pub fn declare(&mut self, kind: &str, ty: TensorType, init: &str) -> Value {
@@ -94,7 +111,8 @@ impl Generator {
             return self.shaped(shape);
         }
         let skipped = self.below(shape.len() + 1);
-        let shape: Vec<_> = shape[skipped..].iter().map(|&size| if self.one_in(3) { 1 } else { size }).collect();
+        let shape: Vec<_> =
+            shape[skipped..].iter().map(|&size| if self.one_in(3) { 1 } else { size }).collect();
         self.shaped(&shape)
     }
 
@@ -116,21 +134,39 @@ impl Generator {
     }
 
     fn text(&self, optimizers: &[String]) -> String {
-        [&["graphc 1".into()], &self.declarations[..], optimizers, &self.statements].concat().join("\n")
+        [&["graphc 1".into()], &self.declarations[..], optimizers, &self.statements]
+            .concat()
+            .join("\n")
     }
 
     /// Adds an operation, unless it is wrong or too large.
     fn try_operation(&mut self) -> bool {
         let x = self.operand();
-        let marks = [self.declarations.len(), self.values.len(), self.params.len(), self.states.len()];
+        let marks =
+            [self.declarations.len(), self.values.len(), self.params.len(), self.states.len()];
         let (name, call) = (format!("v{}", self.statements.len()), operations::draw(self, &x));
         // Only the types matter, so the values that it names stand in as inputs.
         let named = |value: &&Value| value.name.starts_with('v') && call.contains(&value.name);
-        let stand_ins = self.values.iter().filter(named).map(|value| format!("input {}: {}\n", value.name, value.ty));
-        let declared = self.declarations.iter().filter(|line| call.contains(line.split([' ', ':']).nth(1).unwrap()));
-        let trial = format!("graphc 1\n{}{}{name} = {call}", declared.map(|line| format!("{line}\n")).collect::<String>(), stand_ins.collect::<String>());
+        let stand_ins = self
+            .values
+            .iter()
+            .filter(named)
+            .map(|value| format!("input {}: {}\n", value.name, value.ty));
+        let declared = self
+            .declarations
+            .iter()
+            .filter(|line| call.contains(line.split([' ', ':']).nth(1).unwrap()));
+        let trial = format!(
+            "graphc 1\n{}{}{name} = {call}",
+            declared.map(|line| format!("{line}\n")).collect::<String>(),
+            stand_ins.collect::<String>()
+        );
         let program = text::parse("", trial.as_bytes()).ok().filter(|program| {
-            let mut types = program.locals.iter().map(|local| &local.ty).chain(program.declarations.iter().map(|declared| &declared.ty));
+            let mut types = program
+                .locals
+                .iter()
+                .map(|local| &local.ty)
+                .chain(program.declarations.iter().map(|declared| &declared.ty));
             types.all(|ty| ty.elements() <= 4 * self.most_elements && ty.rank() <= 5)
         });
         let Some(ty) = program.and_then(|program| Some(program.locals.last()?.ty.clone())) else {
@@ -140,7 +176,8 @@ impl Generator {
             self.states.truncate(marks[3]);
             return false;
         };
-        let call = if ty.dtype == self.float { call } else { format!("to({call}, {})", self.float) };
+        let call =
+            if ty.dtype == self.float { call } else { format!("to({call}, {})", self.float) };
         self.statements.push(format!("{name} = {call}"));
         self.values.push(Value { name, ty: TensorType { dtype: self.float, ..ty } });
         true
@@ -180,8 +217,13 @@ impl Generator {
             }
             let (params, loss) = (self.params.clone(), self.loss());
             let param = self.pick(&params);
-            let chosen: Vec<_> = params.iter().filter(|other| other.name == param.name || !self.one_in(5)).map(|p| p.name.as_str()).collect();
-            let (list, optimizer) = (format!("[{}]", chosen.join(", ")), format!("opt{}", optimizers.len()));
+            let chosen: Vec<_> = params
+                .iter()
+                .filter(|other| other.name == param.name || !self.one_in(5))
+                .map(|p| p.name.as_str())
+                .collect();
+            let (list, optimizer) =
+                (format!("[{}]", chosen.join(", ")), format!("opt{}", optimizers.len()));
             if self.one_in(3) {
                 let name = format!("v{}", self.statements.len());
                 self.statements.push(format!("{name} = grad({loss}, [{}])", param.name));
@@ -189,11 +231,23 @@ impl Generator {
                 self.values.push(Value { name, ty: param.ty });
                 continue;
             }
-            let method = self.pick(&["sgd(P, lr=0.01)", "sgd(P, lr=0.01, momentum=0.5, nesterov=true, weight_decay=0.1)", "adam(P, lr=0.01, eps=0.01)", "adamw(P, lr=0.01, eps=0.01, amsgrad=true)", "rmsprop(P, eps=0.01, centered=true, momentum=0.5)"]);
+            let method = self.pick(&[
+                "sgd(P, lr=0.01)",
+                "sgd(P, lr=0.01, momentum=0.5, nesterov=true, weight_decay=0.1)",
+                "adam(P, lr=0.01, eps=0.01)",
+                "adamw(P, lr=0.01, eps=0.01, amsgrad=true)",
+                "rmsprop(P, eps=0.01, centered=true, momentum=0.5)",
+            ]);
             optimizers.push(format!("optim {optimizer} = {}", method.replace('P', &list)));
             let inputs = if self.one_in(3) { format!(", inputs={list}") } else { String::new() };
             // The parameter's own term keeps the loss from being constant.
-            let effects = [(90, format!("zero_grad({optimizer})")), (100, format!("backward({loss} + 0 * sum({}){inputs})", param.name)), (20, format!("clip_grad_norm({list}, 0.5)")), (8, format!("clip_grad_value({list}, 0.5)")), (85, format!("step({optimizer})"))];
+            let effects = [
+                (90, format!("zero_grad({optimizer})")),
+                (100, format!("backward({loss} + 0 * sum({}){inputs})", param.name)),
+                (20, format!("clip_grad_norm({list}, 0.5)")),
+                (8, format!("clip_grad_value({list}, 0.5)")),
+                (85, format!("step({optimizer})")),
+            ];
             for (chance, effect) in effects {
                 if self.below(100) < chance {
                     self.statements.push(effect);
@@ -212,7 +266,8 @@ impl Generator {
         self.operations(5);
         let (loss, mut moves) = (self.loss(), Vec::new());
         for Value { name, ty } in self.params.clone() {
-            let [start, direction] = [(); 2].map(|()| self.declare("input", ty.clone(), "normal(0, 0.7)").name);
+            let [start, direction] =
+                [(); 2].map(|()| self.declare("input", ty.clone(), "normal(0, 0.7)").name);
             self.declarations.retain(|line| !line.starts_with(&format!("param {name}:")));
             self.declarations.push(String::new());
             moves.push(format!("{name} = {start} + t * {direction}"));

@@ -41,7 +41,10 @@ fn shrink(text: &str, fails: impl Fn(&str) -> bool) -> String {
 /// Panics with the shrunk programs that `judge` finds wrong, or if it cannot judge most of them.
 fn try_all(seeds: Range<u64>, make: impl Fn(u64) -> String, judge: impl Fn(u64, &str) -> Verdict) {
     const MOST_FAULTS: usize = 8;
-    let judge = |seed, text: &str| catch_unwind(AssertUnwindSafe(|| judge(seed, text))).unwrap_or_else(|_| Verdict::Wrong("a panic".into()));
+    let judge = |seed, text: &str| {
+        catch_unwind(AssertUnwindSafe(|| judge(seed, text)))
+            .unwrap_or_else(|_| Verdict::Wrong("a panic".into()))
+    };
     let (mut faults, mut right) = (Vec::new(), 0);
     for seed in seeds.clone() {
         let text = make(seed);
@@ -64,18 +67,27 @@ fn try_all(seeds: Range<u64>, make: impl Fn(u64) -> String, judge: impl Fn(u64, 
 
 #[test]
 fn compiled_programs_agree_with_the_interpreter() {
-    try_all(seeds(300), |seed| Generator::new(seed, false).training_step(), |seed, text| oracle::compare(text, Settings::drawn(seed)));
+    try_all(
+        seeds(300),
+        |seed| Generator::new(seed, false).training_step(),
+        |seed, text| oracle::compare(text, Settings::drawn(seed)),
+    );
 }
 
 #[test]
 fn first_and_second_derivatives_agree_with_finite_differences() {
-    try_all(seeds(150), |seed| Generator::new(seed, true).derivatives(), |_, text| differences::compare(text));
+    try_all(
+        seeds(150),
+        |seed| Generator::new(seed, true).derivatives(),
+        |_, text| differences::compare(text),
+    );
 }
 
 #[test]
 fn printed_programs_read_back_the_same() {
     for seed in seeds(100) {
-        let printed = Program::parse("", Generator::new(seed, false).training_step()).unwrap().to_string();
+        let printed =
+            Program::parse("", Generator::new(seed, false).training_step()).unwrap().to_string();
         assert_eq!(Program::parse("", &printed).unwrap().to_string(), printed);
     }
 }

@@ -24,7 +24,8 @@ pub struct Settings {
 impl Settings {
     pub fn drawn(seed: u64) -> Self {
         let isas: Vec<_> = Isa::available().collect();
-        let draw = |stream, count: usize| graphc_ir::random::words(seed, stream, 0)[0] as usize % count;
+        let draw =
+            |stream, count: usize| graphc_ir::random::words(seed, stream, 0)[0] as usize % count;
         let budget = [None, None, Some(0.95), Some(0.8), Some(0.6)][draw(0, 5)];
         Self { isa: isas[draw(1, isas.len())], threads: [1, 2, 2, 3, 5][draw(2, 5)], budget }
     }
@@ -40,7 +41,11 @@ fn run(builder: Builder<'_>, program: &Program, noise: Option<u32>) -> graphc::R
     let (mut model, mut inputs) = (builder.build()?, Vec::new());
     if let Some(noise) = noise {
         let declared = program.to_string();
-        let declared: Vec<_> = declared.lines().filter_map(|line| line.strip_prefix("input ")).map(|rest| format!("state {rest}")).collect();
+        let declared: Vec<_> = declared
+            .lines()
+            .filter_map(|line| line.strip_prefix("input "))
+            .map(|rest| format!("state {rest}"))
+            .collect();
         let mut holder = Model::builder();
         holder.load(&Program::parse("", format!("graphc 1\n{}", declared.join("\n")))?);
         let mut holder = holder.build()?;
@@ -54,11 +59,15 @@ fn run(builder: Builder<'_>, program: &Program, noise: Option<u32>) -> graphc::R
     }
     let inputs: Vec<_> = inputs.iter().map(|(name, data)| (*name, data.view())).collect();
     let mut results = Results::new();
-    let mut note = |name: &str, view: graphc::View<'_>| results.push((name.into(), view.dtype(), view.to_array()));
+    let mut note = |name: &str, view: graphc::View<'_>| {
+        results.push((name.into(), view.dtype(), view.to_array()))
+    };
     for _ in 0..STEPS {
         match model.run(step, &inputs) {
             Ok(outputs) => outputs.iter().for_each(|(name, view)| note(name, view)),
-            Err(error) if error.kind() == ErrorKind::Run => note(&error.to_string(), graphc::View::new(&[0i64], &[])),
+            Err(error) if error.kind() == ErrorKind::Run => {
+                note(&error.to_string(), graphc::View::new(&[0i64], &[]))
+            }
             Err(error) => return Err(error),
         }
     }
@@ -71,7 +80,12 @@ fn shaken(view: graphc::View<'_>, noise: u32) -> Data {
     let mut shake = |epsilon: f64| {
         let factor = |value: f64| {
             index += 1;
-            value * (1.0 + epsilon * (f64::from(graphc_ir::random::words(view.numel() as u64, noise, index)[0] % 9) - 4.0))
+            value
+                * (1.0
+                    + epsilon
+                        * (f64::from(
+                            graphc_ir::random::words(view.numel() as u64, noise, index)[0] % 9,
+                        ) - 4.0))
         };
         view.to_array::<f64>().mapv(factor)
     };
@@ -84,7 +98,9 @@ fn shaken(view: graphc::View<'_>, noise: u32) -> Data {
 
 /// The greatest difference. One in what is not a number is infinite.
 fn distance(left: &ArrayD<f64>, right: &ArrayD<f64>) -> f64 {
-    let each = |(a, b): (&f64, &f64)| if a == b || (a.is_nan() && b.is_nan()) { 0.0 } else { (a - b).abs().min(f64::INFINITY) };
+    let each = |(a, b): (&f64, &f64)| {
+        if a == b || (a.is_nan() && b.is_nan()) { 0.0 } else { (a - b).abs().min(f64::INFINITY) }
+    };
     left.iter().zip(right).map(each).fold(0.0, f64::max)
 }
 
@@ -96,31 +112,59 @@ pub fn compare(text: &str, settings: Settings) -> Verdict {
         Err(error) if error.kind() == ErrorKind::Program => return Verdict::Unjudged,
         Err(error) => return Verdict::Wrong(format!("{error}")),
     };
-    let compiler = || Model::builder().isa(settings.isa).threads(settings.threads).warnings(Warnings::Hide);
+    let compiler =
+        || Model::builder().isa(settings.isa).threads(settings.threads).warnings(Warnings::Hide);
     let budgeted = settings.budget.map(|share| {
         let mut model = compiler();
         let step = model.load(&program);
         let whole = model.build()?.plan(step, ())?.memory().arena_bytes;
         run(compiler().poison(true).budget((whole as f64 * share) as usize), &program, None)
     });
-    let found = match budgeted.filter(|result| result.as_ref().err().is_none_or(|error| error.kind() != ErrorKind::Memory)).unwrap_or_else(|| run(compiler().poison(true), &program, None)) {
+    let found = match budgeted
+        .filter(|result| {
+            result.as_ref().err().is_none_or(|error| error.kind() != ErrorKind::Memory)
+        })
+        .unwrap_or_else(|| run(compiler().poison(true), &program, None))
+    {
         Ok(found) => found,
         Err(error) => return Verdict::Wrong(format!("{settings:?}: {error}")),
     };
 
-    let names = |results: &Results| results.iter().map(|(name, dtype, values)| format!("{name}: {dtype}{:?}", values.shape())).collect::<Vec<_>>();
+    let names = |results: &Results| {
+        results
+            .iter()
+            .map(|(name, dtype, values)| format!("{name}: {dtype}{:?}", values.shape()))
+            .collect::<Vec<_>>()
+    };
     if names(&found) != names(&wanted) {
-        return Verdict::Wrong(format!("{settings:?}: {:?} for {:?}", names(&found), names(&wanted)));
+        return Verdict::Wrong(format!(
+            "{settings:?}: {:?} for {:?}",
+            names(&found),
+            names(&wanted)
+        ));
     }
     let tolerance = if text.contains("f32") { 5e-5 } else { 1e-11 };
     let is_wrong = |index: &usize| {
-        let scale = wanted[*index].2.iter().filter(|value| value.is_finite()).fold(1.0, |most, value| value.abs().max(most));
+        let scale = wanted[*index]
+            .2
+            .iter()
+            .filter(|value| value.is_finite())
+            .fold(1.0, |most, value| value.abs().max(most));
         distance(&found[*index].2, &wanted[*index].2) > tolerance * scale
     };
     let Some(index) = (0..wanted.len()).find(is_wrong) else { return Verdict::Right };
     // A result that moves as much when its inputs are rounded differently proves nothing.
     let (name, _, values) = &wanted[index];
     let error = distance(&found[index].2, values);
-    let moves = |noise| run(interpreter(), &program, Some(noise)).unwrap().get(index).is_none_or(|(_, _, moved)| distance(moved, values) * 20.0 >= error);
-    if (0..24).any(moves) { Verdict::Unjudged } else { Verdict::Wrong(format!("{settings:?}: `{name}` is off by {error}")) }
+    let moves = |noise| {
+        run(interpreter(), &program, Some(noise))
+            .unwrap()
+            .get(index)
+            .is_none_or(|(_, _, moved)| distance(moved, values) * 20.0 >= error)
+    };
+    if (0..24).any(moves) {
+        Verdict::Unjudged
+    } else {
+        Verdict::Wrong(format!("{settings:?}: `{name}` is off by {error}"))
+    }
 }

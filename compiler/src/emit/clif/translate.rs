@@ -168,11 +168,11 @@ impl Translator<'_> {
         if count == self.lanes() && ty != Ty::Mask {
             let whole = self.type_of(ty);
             if self.lanes() == 1 || self.function.format.isa != Isa::Portable {
-return self.b.ins().load(whole, UNALIGNED, base, from.offset as i32);
-}
-// Cranelift would fold the load into an SSE comparison, which faults unless it is aligned.
-let bytes = self.b.ins().load(types::I8X16, UNALIGNED, base, from.offset as i32);
-return self.bitcast(whole, bytes);
+                return self.b.ins().load(whole, UNALIGNED, base, from.offset as i32);
+            }
+            // Cranelift would fold the load into an SSE comparison, which faults unless it is aligned.
+            let bytes = self.b.ins().load(types::I8X16, UNALIGNED, base, from.offset as i32);
+            return self.bitcast(whole, bytes);
         }
         self.assemble(ty, count, |this, lane| {
             this.load_element(ty, base, from.offset + (lane * ty.bytes()) as i64)

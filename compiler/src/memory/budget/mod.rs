@@ -18,19 +18,26 @@ const TRIES: usize = 9;
 const CLOSE_ENOUGH: usize = 50;
 
 /// The fastest plan found that fits, or else the smallest.
-pub fn fit(kernels: Kernels, budget: usize, stage: impl Fn(Kernels) -> Stages) -> Result<Plan, Box<Plan>> {
+pub fn fit(
+    kernels: Kernels,
+    budget: usize,
+    stage: impl Fn(Kernels) -> Stages,
+) -> Result<Plan, Box<Plan>> {
     let mut smallest = Plan::new(stage(kernels.clone()), 0..0);
     if smallest.placement.arena_bytes <= budget {
         return Ok(smallest);
     }
     let peak = |kernels: &Kernels| live_bytes(kernels).into_iter().max().unwrap_or(0);
     let (mut low, mut high) = (0, peak(&kernels));
-    let mut limit = (high + budget).saturating_sub(smallest.placement.arena_bytes).max(budget / 2).min(high);
+    let mut limit =
+        (high + budget).saturating_sub(smallest.placement.arena_bytes).max(budget / 2).min(high);
     let recipes = Recipes::new(kernels);
     let mut best: Option<(u64, Plan)> = None;
     for _ in 0..TRIES {
-        let replays = Taste::ALL.into_iter().filter_map(|taste| replay::replay(&recipes, limit, taste));
-        let rated = replays.map(|kernels| (peak(&kernels).max(limit + limit / 16), time(&kernels), kernels));
+        let replays =
+            Taste::ALL.into_iter().filter_map(|taste| replay::replay(&recipes, limit, taste));
+        let rated = replays
+            .map(|kernels| (peak(&kernels).max(limit + limit / 16), time(&kernels), kernels));
         let Some((_, time, kernels)) = rated.min_by_key(|&(peak, time, _)| (peak, time)) else {
             (low, limit) = (limit, limit.midpoint(high));
             continue;
@@ -44,7 +51,9 @@ pub fn fit(kernels: Kernels, budget: usize, stage: impl Fn(Kernels) -> Stages) -
         } else if arena < smallest.placement.arena_bytes {
             smallest = plan;
         }
-        if (arena <= budget && budget - arena <= budget / CLOSE_ENOUGH) || high - low <= budget / CLOSE_ENOUGH / 2 {
+        if (arena <= budget && budget - arena <= budget / CLOSE_ENOUGH)
+            || high - low <= budget / CLOSE_ENOUGH / 2
+        {
             break;
         }
         let guess = (limit + budget).saturating_sub(arena + budget / CLOSE_ENOUGH / 2);
@@ -54,5 +63,9 @@ pub fn fit(kernels: Kernels, budget: usize, stage: impl Fn(Kernels) -> Stages) -
 }
 
 fn time(kernels: &Kernels) -> u64 {
-    kernels.kernels.iter().map(|kernel| cost::time(kernel, &kernels.buffers)).fold(0, u64::saturating_add)
+    kernels
+        .kernels
+        .iter()
+        .map(|kernel| cost::time(kernel, &kernels.buffers))
+        .fold(0, u64::saturating_add)
 }

@@ -6,9 +6,13 @@ use crate::form::{BufferId, ExprId, ExprKind, Kernel, Mode, Nest, Work};
 
 /// Drops the stores to other buffers than the wanted ones, and all that only they need.
 pub fn pruned(kernel: &Kernel, is_wanted: impl Fn(BufferId) -> bool) -> Kernel {
-    let (Work::Nest(whole), false) = (&kernel.work, kernel.writes().all(&is_wanted)) else { return kernel.clone() };
+    let (Work::Nest(whole), false) = (&kernel.work, kernel.writes().all(&is_wanted)) else {
+        return kernel.clone();
+    };
     let mut nest = Nest::clone(whole);
-    nest.stores.retain(|store| kernel.args[store.access.arg].address().is_some_and(|to| is_wanted(to.buffer)));
+    nest.stores.retain(|store| {
+        kernel.args[store.access.arg].address().is_some_and(|to| is_wanted(to.buffer))
+    });
     let mut is_used = vec![false; nest.body.len()];
     stored(&mut nest).for_each(|id| is_used[id.index()] = true);
     for (index, expr) in nest.body.iter_mut().enumerate().rev() {

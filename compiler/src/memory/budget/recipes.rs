@@ -36,15 +36,18 @@ impl Recipes {
     pub fn new(mut kernels: Kernels) -> Self {
         postpone_small_updates(&mut kernels);
         let (uses, end) = (Uses::of(&kernels), kernels.kernels.len());
-        let written = kernels.buffers.iter().zip(&uses).filter_map(|(buffer, uses)| match buffer.home {
-            Home::Slot(slot) => Some((slot, *uses.writers.first()?)),
-            _ => None,
-        });
+        let written =
+            kernels.buffers.iter().zip(&uses).filter_map(|(buffer, uses)| match buffer.home {
+                Home::Slot(slot) => Some((slot, *uses.writers.first()?)),
+                _ => None,
+            });
         let replaced_at: FxHashMap<_, _> = written.collect();
         let recipe = |(buffer, uses): (&Buffer, Uses)| Recipe {
             bytes: if buffer.home == Home::Arena { aligned(buffer.bytes) } else { 0 },
             deadline: match buffer.home {
-                Home::Slot(slot) if uses.writers.is_empty() => replaced_at.get(&slot).copied().unwrap_or(end),
+                Home::Slot(slot) if uses.writers.is_empty() => {
+                    replaced_at.get(&slot).copied().unwrap_or(end)
+                }
                 _ => end,
             },
             readers: uses.readers,
@@ -56,16 +59,23 @@ impl Recipes {
         for (index, kernel) in kernels.kernels.iter().enumerate() {
             let repeats = !matches!(kernel.work, Work::Routine(Routine::AllReduce { .. }));
             for written in kernel.writes().map(|written| written.index()) {
-let kernel = &pruned(kernel, |other| other.index() == written);
-let deadline = kernel.reads().map(|read| of[read.index()].deadline).min().unwrap_or(end);
-let ingredients: Vec<_> = kernel.reads().map(|read| read.index()).filter(|&read| of[read].bytes > 0).collect();
-let recipe = &mut of[written];
-if recipe.bytes > 0 && recipe.makers.last() != Some(&index) {
+                let kernel = &pruned(kernel, |other| other.index() == written);
+                let deadline =
+                    kernel.reads().map(|read| of[read.index()].deadline).min().unwrap_or(end);
+                let ingredients: Vec<_> = kernel
+                    .reads()
+                    .map(|read| read.index())
+                    .filter(|&read| of[read].bytes > 0)
+                    .collect();
+                let recipe = &mut of[written];
+                if recipe.bytes > 0 && recipe.makers.last() != Some(&index) {
                     recipe.makers.push(index);
                     recipe.ingredients.extend(&ingredients);
                     recipe.time = recipe.time.saturating_add(cost::time(kernel, &kernels.buffers));
                     recipe.deadline = recipe.deadline.min(if repeats { deadline } else { 0 });
-                    ingredients.iter().for_each(|&ingredient| of[ingredient].products.push(written));
+                    ingredients
+                        .iter()
+                        .for_each(|&ingredient| of[ingredient].products.push(written));
                 }
             }
         }
@@ -76,7 +86,9 @@ if recipe.bytes > 0 && recipe.makers.last() != Some(&index) {
 /// A random key or a running mean that changes early would bar everything computed from it.
 fn postpone_small_updates(kernels: &mut Kernels) {
     let (uses, buffers) = (Uses::of(kernels), &kernels.buffers);
-    let arena_bytes = |read: BufferId| if buffers[read.index()].home == Home::Arena { buffers[read.index()].bytes } else { 0 };
+    let arena_bytes = |read: BufferId| {
+        if buffers[read.index()].home == Home::Arena { buffers[read.index()].bytes } else { 0 }
+    };
     // It must not read a variable that another kernel replaces.
     let written_slots: FxHashMap<_, _> = (buffers.iter().zip(&uses))
         .filter_map(|(buffer, uses)| match buffer.home {
@@ -87,7 +99,10 @@ fn postpone_small_updates(kernels: &mut Kernels) {
     let can_wait = |index: usize, kernel: &Kernel| {
         let is_last_word = |written: BufferId| {
             let Uses { writers, amenders, readers } = &uses[written.index()];
-            buffers[written.index()].home != Home::Arena && *writers == [index] && amenders.is_empty() && readers.is_empty()
+            buffers[written.index()].home != Home::Arena
+                && *writers == [index]
+                && amenders.is_empty()
+                && readers.is_empty()
         };
         let lasts = |read: BufferId| match buffers[read.index()].home {
             Home::Slot(slot) => written_slots.get(&slot).is_none_or(|writers| **writers == [index]),
@@ -99,7 +114,12 @@ fn postpone_small_updates(kernels: &mut Kernels) {
             && kernel.reads().all(lasts)
             && kernel.reads().map(arena_bytes).sum::<usize>() <= SMALL_BYTES
     };
-    let mut marked: Vec<_> = kernels.kernels.iter().enumerate().map(|(index, kernel)| (can_wait(index, kernel), kernel.clone())).collect();
+    let mut marked: Vec<_> = kernels
+        .kernels
+        .iter()
+        .enumerate()
+        .map(|(index, kernel)| (can_wait(index, kernel), kernel.clone()))
+        .collect();
     marked.sort_by_key(|&(waits, _)| waits);
     kernels.kernels = marked.into_iter().map(|(_, kernel)| kernel).collect();
 }

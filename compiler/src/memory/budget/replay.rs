@@ -30,7 +30,12 @@ pub struct Taste {
 }
 
 impl Taste {
-    pub const ALL: [Self; 4] = [Self { neighbours: 1.0, patience: 1.0 }, Self { neighbours: 1.0, patience: 0.25 }, Self { neighbours: 0.2, patience: 0.5 }, Self { neighbours: 0.02, patience: 0.25 }];
+    pub const ALL: [Self; 4] = [
+        Self { neighbours: 1.0, patience: 1.0 },
+        Self { neighbours: 1.0, patience: 0.25 },
+        Self { neighbours: 0.2, patience: 0.5 },
+        Self { neighbours: 0.02, patience: 0.25 },
+    ];
 }
 
 #[derive(Clone, Default)]
@@ -61,7 +66,16 @@ pub fn replay(recipes: &Recipes, limit: usize, taste: Taste) -> Option<Kernels> 
     let original = &recipes.kernels;
     let result = Kernels { buffers: original.buffers.clone(), ..Kernels::default() };
     let states = vec![State::default(); recipes.of.len()];
-    let mut replay = Replay { recipes, limit, taste, now: 0, states, resident: BTreeSet::new(), live_bytes: 0, result };
+    let mut replay = Replay {
+        recipes,
+        limit,
+        taste,
+        now: 0,
+        states,
+        resident: BTreeSet::new(),
+        live_bytes: 0,
+        result,
+    };
     for (now, kernel) in original.kernels.iter().enumerate() {
         replay.now = now;
         replay.lock(kernel);
@@ -88,7 +102,10 @@ impl Replay<'_> {
     fn next_use(&self, buffer: usize) -> Option<usize> {
         let readers = &self.recipes.of[buffer].readers;
         let own = readers.get(readers.partition_point(|&reader| reader <= self.now));
-        own.into_iter().chain(self.states[buffer].demands.range(self.now + 1..).next()).copied().min()
+        own.into_iter()
+            .chain(self.states[buffer].demands.range(self.now + 1..).next())
+            .copied()
+            .min()
     }
 
     /// Makes the missing buffers again, and the missing ones that they are made from.
@@ -98,7 +115,9 @@ impl Replay<'_> {
         while let Some(buffer) = pending.pop() {
             if self.is_missing(buffer) && wanted.insert(buffer) {
                 for &maker in &self.recipes.of[buffer].makers {
-                    let kernel = pruned(&self.recipes.kernels.kernels[maker], |written| wanted.contains(&written.index()));
+                    let kernel = pruned(&self.recipes.kernels.kernels[maker], |written| {
+                        wanted.contains(&written.index())
+                    });
                     pending.extend(kernel.reads().map(BufferId::index));
                     makers.insert(maker, kernel);
                 }
@@ -122,14 +141,19 @@ impl Replay<'_> {
             self.resident.insert((bytes, written.index()));
             self.live_bytes += bytes;
         }
-        while self.live_bytes > self.limit && let Some((buffer, needed_at)) = self.cheapest() {
+        while self.live_bytes > self.limit
+            && let Some((buffer, needed_at)) = self.cheapest()
+        {
             self.release(buffer);
             self.demand_ingredients(buffer, needed_at);
         }
         let reads: Vec<_> = kernel.reads().map(BufferId::index).collect();
         let touched: Vec<_> = kernel.reads().chain(kernel.writes()).map(BufferId::index).collect();
         for arg in &mut kernel.args {
-            if let Arg::Read { buffer, .. } | Arg::Write { buffer, .. } | Arg::Amend { buffer, .. } = arg {
+            if let Arg::Read { buffer, .. }
+            | Arg::Write { buffer, .. }
+            | Arg::Amend { buffer, .. } = arg
+            {
                 *buffer = self.states[buffer.index()].holder.unwrap_or(*buffer);
             }
         }
@@ -161,11 +185,17 @@ impl Replay<'_> {
                 return None;
             }
             // One that was kept only for a neighbour that has since been made is simply free.
-            let Some(needed_at) = self.next_use(buffer) else { return Some((0.0, buffer, self.now)) };
+            let Some(needed_at) = self.next_use(buffer) else {
+                return Some((0.0, buffer, self.now));
+            };
             let wait = ((needed_at - self.now) as f64).powf(self.taste.patience);
-            (needed_at <= recipe.deadline).then(|| (self.cost(buffer) / (bytes as f64 * wait), buffer, needed_at))
+            (needed_at <= recipe.deadline)
+                .then(|| (self.cost(buffer) / (bytes as f64 * wait), buffer, needed_at))
         });
-        candidates.take(MOST_CANDIDATES).min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, buffer, needed_at)| (buffer, needed_at))
+        candidates
+            .take(MOST_CANDIDATES)
+            .min_by(|a, b| a.0.total_cmp(&b.0))
+            .map(|(_, buffer, needed_at)| (buffer, needed_at))
     }
 
     fn cost(&self, buffer: usize) -> f64 {
@@ -176,9 +206,15 @@ impl Replay<'_> {
                 let recipe = &self.recipes.of[from];
                 for &next in if upward { &recipe.ingredients } else { &recipe.products } {
                     let is_awaited = || self.next_use(next).is_some();
-                    let was_made = self.recipes.of[next].makers.first().is_some_and(|&first| first < self.now);
-                    if self.is_missing(next) && was_made && !seen.contains(&next) && (upward || is_awaited()) {
-                        cost += self.recipes.of[next].time as f64 * if is_awaited() { self.taste.neighbours } else { 1.0 };
+                    let was_made =
+                        self.recipes.of[next].makers.first().is_some_and(|&first| first < self.now);
+                    if self.is_missing(next)
+                        && was_made
+                        && !seen.contains(&next)
+                        && (upward || is_awaited())
+                    {
+                        cost += self.recipes.of[next].time as f64
+                            * if is_awaited() { self.taste.neighbours } else { 1.0 };
                         seen.push(next);
                         pending.push(next);
                     }
@@ -193,8 +229,12 @@ impl Replay<'_> {
         while let Some(buffer) = pending.pop().filter(|_| needed_at > self.now) {
             for &ingredient in &self.recipes.of[buffer].ingredients {
                 // What is missing and needed sooner has made its own demands.
-                let is_covered = self.next_use(ingredient).is_some_and(|sooner| sooner <= needed_at);
-                if self.states[ingredient].demands.insert(needed_at) && self.is_missing(ingredient) && !is_covered {
+                let is_covered =
+                    self.next_use(ingredient).is_some_and(|sooner| sooner <= needed_at);
+                if self.states[ingredient].demands.insert(needed_at)
+                    && self.is_missing(ingredient)
+                    && !is_covered
+                {
                     pending.push(ingredient);
                 }
             }

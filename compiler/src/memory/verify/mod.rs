@@ -20,6 +20,8 @@
 //! By induction over the stages, 2 and 3 give each read the bytes that it would have had. What is
 //! taken on trust is that the calls compute their kernel, with each element stored by one call.
 
+#[cfg(test)]
+mod tests;
 mod touch;
 
 use std::collections::BTreeMap;

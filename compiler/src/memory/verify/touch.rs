@@ -50,34 +50,36 @@ impl Pattern {
     }
 
     /// The same bytes from the lowest on, as `(extent, stride)` with strides that ascend from 1.
-fn in_bytes(&self) -> (i128, Vec<(i128, i128)>) {
-    let moving = self.axes.iter().filter(|&&(extent, stride)| extent > 1 && stride != 0);
-    let mut axes: Vec<_> = moving.map(|&(extent, stride)| (extent as i128, stride.abs())).collect();
-    axes.sort_unstable_by_key(|&(_, stride)| stride);
-    let mut joined = vec![(self.element as i128, 1)];
-    for (extent, stride) in axes {
-        match joined.last_mut() {
-            Some((inner, step)) if *inner * *step == stride => *inner *= extent,
-            _ => joined.push((extent, stride)),
+    fn in_bytes(&self) -> (i128, Vec<(i128, i128)>) {
+        let moving = self.axes.iter().filter(|&&(extent, stride)| extent > 1 && stride != 0);
+        let mut axes: Vec<_> =
+            moving.map(|&(extent, stride)| (extent as i128, stride.abs())).collect();
+        axes.sort_unstable_by_key(|&(_, stride)| stride);
+        let mut joined = vec![(self.element as i128, 1)];
+        for (extent, stride) in axes {
+            match joined.last_mut() {
+                Some((inner, step)) if *inner * *step == stride => *inner *= extent,
+                _ => joined.push((extent, stride)),
+            }
         }
+        (self.hull((1, 0)).0, joined)
     }
-    (self.hull((1, 0)).0, joined)
-}
 
-/// Whether this has every byte of `other`. It writes each distance in `other` as positions on its
-/// own axes, and those must add up to less than each axis's extent.
-fn covers(&self, other: &Self) -> bool {
-    let ((start, own), (other_start, others)) = (self.in_bytes(), other.in_bytes());
-    let mut reached = vec![0; own.len()];
-    let moves = others.iter().map(|&(extent, stride)| (extent - 1, stride));
-    for (times, mut distance) in moves.chain([(1, other_start - start)]) {
-        for (reached, &(_, stride)) in reached.iter_mut().zip(&own).rev() {
-            *reached += times * (distance / stride);
-            distance %= stride;
+    /// Whether this has every byte of `other`. It writes each distance in `other` as positions on its
+    /// own axes, and those must add up to less than each axis's extent.
+    fn covers(&self, other: &Self) -> bool {
+        let ((start, own), (other_start, others)) = (self.in_bytes(), other.in_bytes());
+        let mut reached = vec![0; own.len()];
+        let moves = others.iter().map(|&(extent, stride)| (extent - 1, stride));
+        for (times, mut distance) in moves.chain([(1, other_start - start)]) {
+            for (reached, &(_, stride)) in reached.iter_mut().zip(&own).rev() {
+                *reached += times * (distance / stride);
+                distance %= stride;
+            }
         }
+        start <= other_start
+            && reached.iter().zip(&own).all(|(reached, (extent, _))| reached < extent)
     }
-    start <= other_start && reached.iter().zip(&own).all(|(reached, (extent, _))| reached < extent)
-}
 }
 
 impl Touch {

@@ -55,7 +55,7 @@ pub struct Plan {
 
 /// A panel's share of the first-level cache. Wider vectors need more for a useful depth.
 fn panel_room(shape: &Shape) -> usize {
-if shape.format.is_avx512() { 24 << 10 } else { 16 << 10 }
+    if shape.format.is_avx512() { 24 << 10 } else { 16 << 10 }
 }
 
 impl Plan {
@@ -138,25 +138,75 @@ impl Plan {
             return false;
         }
         // A panel with gaps crowds into few sets of the caches, and is prefetched badly.
-let pitch = shape.stride(self.resident, self.inner_axis()).unsigned_abs();
-let uses = tile_count(&self.tile, &shape.extents, &self.row_axes);
-let is_small = shape.elements(self.resident, &shape.extents) * shape.ty.bytes() <= panel_room(shape);
-pitch > self.tile[self.vector] && uses >= crate::nest::tuned("USES", MANY_USES) && shape.points(shape.depth()) >= 32 && !is_small
-}
+        let pitch = shape.stride(self.resident, self.inner_axis()).unsigned_abs();
+        let uses = tile_count(&self.tile, &shape.extents, &self.row_axes);
+        let is_small =
+            shape.elements(self.resident, &shape.extents) * shape.ty.bytes() <= panel_room(shape);
+        pitch > self.tile[self.vector]
+            && uses >= crate::nest::tuned("USES", MANY_USES)
+            && shape.points(shape.depth()) >= 32
+            && !is_small
+    }
 
-fn block_depth(&mut self, shape: &Shape) {
-let uses = tile_count(&self.tile, &shape.extents, &self.row_axes);
-let unit = if shape.is_free(self.vector) { 1 } else { shape.format.lanes() };
-let round: usize = shape.depth().map(|axis| self.tile[axis].div_ceil(unit)).product();
-let mut rounds = panel_room(shape) / self.panel_bytes(shape, &self.tile);
-let pitch = shape.stride(1 - self.resident, self.inner_axis()).unsigned_abs() * shape.ty.bytes();
-if pitch > 0 && pitch.is_multiple_of(2048) {
-rounds = rounds.min(((crate::nest::tuned("SPAN", 256) << 10) / pitch).max(64) / round);
-}
-// A cut sends the sums through memory, which a panel that nearly fits does not repay.
-let is_read_in_place = uses < MANY_USES && !is_scattered(shape, self.resident, self.vector);
-if is_read_in_place || tile_count(&self.tile, &shape.extents, &self.depth_axes) <= crate::nest::tuned("NEARLY", 2) * rounds {
-rounds = usize::MAX;
-}
-self.block = grow(&self.tile, &shape.extents, &self.depth_axes, rounds.min(CHAIN * self.ways / round));
+    fn block_depth(&mut self, shape: &Shape) {
+        let uses = tile_count(&self.tile, &shape.extents, &self.row_axes);
+        let unit = if shape.is_free(self.vector) { 1 } else { shape.format.lanes() };
+        let round: usize = shape.depth().map(|axis| self.tile[axis].div_ceil(unit)).product();
+        let mut rounds = panel_room(shape) / self.panel_bytes(shape, &self.tile);
+        let pitch =
+            shape.stride(1 - self.resident, self.inner_axis()).unsigned_abs() * shape.ty.bytes();
+        if pitch > 0 && pitch.is_multiple_of(2048) {
+            rounds = rounds.min(((crate::nest::tuned("SPAN", 256) << 10) / pitch).max(64) / round);
+        }
+        // A cut sends the sums through memory, which a panel that nearly fits does not repay.
+        let is_read_in_place = uses < MANY_USES && !is_scattered(shape, self.resident, self.vector);
+        if is_read_in_place
+            || tile_count(&self.tile, &shape.extents, &self.depth_axes)
+                <= crate::nest::tuned("NEARLY", 2) * rounds
+        {
+            rounds = usize::MAX;
+        }
+        self.block = grow(
+            &self.tile,
+            &shape.extents,
+            &self.depth_axes,
+            rounds.min(CHAIN * self.ways / round),
+        );
+    }
+
+    fn block_rows(&mut self, shape: &Shape) {
+        let nest = shape.nest;
+        let runs_along =
+            |access: &crate::form::Access| matches!(access.strides[self.vector], 0 | 1);
+        let in_lanes = shape.is_free(self.vector)
+            && analysis::accesses(nest).all(|(access, _)| runs_along(access))
+            && !contains(analysis::sequential_axes(nest, shape.ty), self.vector);
+        let cuts_depth = self.cuts_depth(shape);
+        if in_lanes && !cuts_depth && analysis::size(nest) <= SHORT_EPILOGUE {
+            return;
+        }
+        let axes: Axes<usize> = self.row_axes.iter().chain(&self.panel_axes).copied().collect();
+        let tile_bytes = self.layout(shape, axes.iter().copied()).bytes;
+        let room = match (cuts_depth, in_lanes) {
+            (true, _) => crate::nest::tuned("RB", 48) << 10,
+            (false, true) => tile_bytes,
+            (false, false) => STAGE_BYTES,
+        };
+        self.block = grow(&self.block, &shape.extents, &self.row_axes, room / tile_bytes);
+        self.staged = Some(self.layout(shape, axes.into_iter()));
+    }
+
+    /// Lays out a block along `axes`, outermost first, with whole vectors innermost.
+    fn layout(&self, shape: &Shape, axes: impl Iterator<Item = usize>) -> Layout {
+        let mut axes: Axes<usize> = axes.collect();
+        axes.sort_by_key(|&axis| axis == self.vector);
+        let mut strides = Axes::from_elem(0, shape.extents.len());
+        let mut elements = 1;
+        for &axis in axes.iter().rev() {
+            strides[axis] = elements as isize;
+            let unit = if axis == self.vector { shape.format.lanes() } else { 1 };
+            elements *= self.block[axis].next_multiple_of(unit);
+        }
+        Layout { strides, bytes: (elements * shape.ty.bytes()).next_multiple_of(LINE_BYTES) }
+    }
 }

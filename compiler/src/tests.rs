@@ -1,0 +1,108 @@
+//! What the passes together make of small programs.
+
+use crate::form::Work;
+use crate::pipeline::{self, Options, Planned};
+use crate::{Isa, Target, lower};
+
+pub fn planned(text: &str, threads: usize) -> Planned {
+    let program =
+        graphc_ir::text::parse("test.gir", format!("graphc 1\n{text}").as_bytes()).unwrap();
+    let graph = lower::lower(&program, &lower::Options::default()).unwrap().graph;
+    graph.verify().unwrap();
+    let options =
+        Options { target: Target { isa: Isa::Avx2, threads }, budget: None, poison: false };
+    let planned = pipeline::plan(graph, &options).unwrap();
+    planned.graph.verify().unwrap();
+    planned
+}
+
+fn kernels(text: &str) -> usize {
+    planned(text, 1).plan.stages.kernels.len()
+}
+
+fn products(text: &str) -> usize {
+    let kernels = planned(text, 1).plan.stages.kernels;
+    kernels
+        .iter()
+        .filter(|kernel| matches!(&kernel.work, Work::Nest(nest) if nest.product.is_some()))
+        .count()
+}
+
+fn arena(text: &str) -> usize {
+    planned(text, 2).plan.placement.arena_bytes
+}
+
+#[test]
+fn a_dense_layer_is_one_kernel() {
+    assert_eq!(
+        kernels(
+            "input x: f32[64, 32]\nparam w: f32[48, 32]\nparam b: f32[48]\noutput y = relu(linear(x, w, b))"
+        ),
+        1
+    );
+}
+
+#[test]
+fn views_cost_no_kernel() {
+    assert_eq!(
+        kernels(
+            "input x: f32[8, 6]\noutput y = exp(flip(narrow(transpose(x, 0, 1), 0, 1, 4), [1])) + 1"
+        ),
+        1
+    );
+}
+
+#[test]
+fn a_gradient_that_nothing_reads_is_not_computed() {
+    let text = "input x: f32[8, 16]\nparam a: f32[16, 16]\nparam b: f32[16, 16]\noptim opt = sgd([b])\nzero_grad(opt)\nbackward(sum(tanh(x @ a @ b)))\nstep(opt)";
+    assert_eq!(products(text), 3);
+}
+
+#[test]
+fn a_weights_gradient_is_applied_without_ever_existing_whole() {
+    let text = "input x: f32[8, 1024]\nparam w: f32[1024, 1024]\noptim opt = adam([w])\nzero_grad(opt)\nbackward(sum(tanh(linear(x, w))))\nstep(opt)";
+    assert!(arena(text) < 1 << 20);
+}
+
+#[test]
+fn attention_keeps_no_whole_matrix_of_scores() {
+    let text = "input q: f32[2, 2048, 16] requires_grad\ny = scaled_dot_product_attention(q, q, q, is_causal=true)\noutput g = grad(sum(square(y)), [q])";
+    let one_head = 2048 * 2048 * 4;
+    assert!(arena(text) < one_head / 2, "{}", arena(text));
+}
+
+#[test]
+fn a_convolution_unfolds_no_image() {
+    let text = "input x: f32[4, 16, 32, 32] requires_grad\nparam w: f32[16, 16, 5, 5]\na, b = grad(sum(square(conv2d(x, w, padding=2))), [x, w])\noutput a = a\noutput b = b";
+    assert!(arena(text) < 5 * 4 * 16 * 32 * 32 * 4);
+}
+
+#[test]
+fn filling_a_buffer_slice_by_slice_moves_bytes_in_proportion() {
+    let moved = |rows: usize| {
+        let fill =
+            |row| format!("all = select_scatter(all, tanh(select(x, 0, {row})), 0, {row})\n");
+        let fills: String = (0..rows).map(fill).collect();
+        let text = format!(
+            "input x: f32[{rows}, 256] requires_grad\nall = zeros([{rows}, 256])\n{fills}output g = grad(sum(all @ transpose(all, 0, 1)), [x])"
+        );
+        let stages = planned(&text, 1).plan.stages;
+        let plain = stages.kernels.iter().filter(|kernel| !kernel.summary().starts_with("product"));
+        plain.map(|kernel| kernel.bytes_moved(&stages.buffers)).sum::<usize>()
+    };
+    assert!(moved(128) < 6 * moved(32));
+}
+
+#[test]
+fn branches_that_are_only_summed_finish_one_after_another() {
+    let text = |branches: usize| {
+        let inputs: String = (0..branches).map(|n| format!("input x{n}: f32[512, 64]\n")).collect();
+        let terms: Vec<_> =
+            (0..branches).map(|n| format!("sum(tanh(tanh(tanh(x{n} @ w) @ w) @ w))")).collect();
+        format!(
+            "{inputs}param w: f32[64, 64]\noptim opt = sgd([w])\nzero_grad(opt)\nbackward({})\nstep(opt)",
+            terms.join(" + ")
+        )
+    };
+    assert!(arena(&text(8)) < 2 * arena(&text(1)));
+}
