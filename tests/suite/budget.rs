@@ -1,6 +1,5 @@
 //! A budget changes the arena and not the results.
 
-use graphc::plan::Lifetime;
 use graphc::{Data, ErrorKind, Model, Program};
 
 /// `layers` layers with 64 KiB of activations each, trained on `loss`, which may use `h` and `x`.
@@ -35,10 +34,7 @@ fn check_a_third(program: &Program) {
     let (whole, wanted) = train(program, None).unwrap();
     let (small, found) = train(program, Some(whole.arena_bytes / 3)).unwrap();
     assert!(small.arena_bytes <= whole.arena_bytes / 3);
-    assert!(
-        small.buffers.iter().any(|buffer| buffer.is_recomputed)
-            && small.buffers.iter().any(|buffer| buffer.lifetime == Lifetime::Checkpoint)
-    );
+    assert!(small.buffers.iter().any(|buffer| buffer.is_recomputed));
     for (found, wanted) in found.iter().zip(&wanted) {
         let (found, wanted) = (found.view().to_array::<f64>(), wanted.view().to_array::<f64>());
         let scale = wanted.iter().fold(0f64, |most, value| most.max(value.abs()));

@@ -1,6 +1,6 @@
 //! Grows a chain from the next kernel, along each of its axes in turn, and keeps the best.
 
-use std::collections::VecDeque;
+
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -17,6 +17,8 @@ const LEAST_BYTES: usize = 8 << 10;
 /// The search ends when this many kernels in a row have not made the chain better.
 const PATIENCE: usize = 12;
 const MOST_KERNELS: usize = 256;
+/// How many of its first kernels a chain is also tried from.
+const LOOK_AHEAD: usize = 4;
 /// A chain keeps its inputs and outputs alive together, and may fill this much of the peak so.
 const PEAK_SHARE: f64 = 0.8;
 
@@ -38,14 +40,27 @@ pub struct Chain {
     gain: f64,
 }
 
-pub fn best(queue: &VecDeque<Pending>, progress: &Progress, model: &Model) -> Chain {
-    let mut best = Chain { roles: vec![Role::Before], split: Split::WHOLE, gain: 0.0 };
+pub fn best(queue: &[Pending], progress: &Progress, model: &Model) -> Chain {
+    let chain = best_from_first(queue, progress, model);
+    // A small kernel must not choose the axis for a much larger one after it.
+    let members = queue.iter().take(chain.roles.len().min(LOOK_AHEAD));
+    let larger = members.enumerate().find(|(_, later)| later.written_bytes() > 4 * queue[0].written_bytes());
+    match larger {
+        Some((place, _)) if best_from_first(&queue[place..], progress, model).gain > chain.gain => Chain::alone(),
+        _ => chain,
+    }
+}
+
+impl Chain {
+    fn alone() -> Self {
+        Self { roles: vec![Role::Before], split: Split::WHOLE, gain: 0.0 }
+    }
+}
+
+fn best_from_first(queue: &[Pending], progress: &Progress, model: &Model) -> Chain {
+    let mut best = Chain::alone();
     let seed = &queue[0];
-    if seed
-        .touches
-        .iter()
-        .all(|touch| !touch.writes || progress.state(touch.buffer).bytes < LEAST_BYTES)
-    {
+    if seed.touches.iter().all(|touch| !touch.writes || progress.state(touch.buffer).bytes < LEAST_BYTES) {
         return best;
     }
     for (index, cut) in seed.cuts.iter().enumerate().filter(|(_, cut)| cut.extent > cut.granule) {
@@ -109,7 +124,7 @@ impl<'a> Growth<'a> {
         }
     }
 
-    fn grow(mut self, queue: &VecDeque<Pending>, seed_cut: usize) -> Chain {
+    fn grow(mut self, queue: &[Pending], seed_cut: usize) -> Chain {
         let mut roles = Vec::new();
         let (mut length, mut split, mut gain) = (0, self.split, 0.0);
         for (place, pending) in queue.iter().enumerate().take(MOST_KERNELS) {
@@ -161,7 +176,7 @@ impl<'a> Growth<'a> {
             .is_some_and(|usage| usage.rows.map(Move::Rows) == Some(step))
     }
 
-    fn role(&self, pending: &Pending, queue: &VecDeque<Pending>, place: usize) -> Role {
+    fn role(&self, pending: &Pending, queue: &[Pending], place: usize) -> Role {
         let joins = |cut: &Cut| {
             let own = || {
                 pending.touches.iter().zip(&cut.moves).filter(|(_, step)| **step != Move::InTotal)
@@ -288,7 +303,7 @@ impl<'a> Growth<'a> {
 }
 
 /// Whether a kernel soon after this one could take what it writes, cut in the same way.
-fn feeds(pending: &Pending, cut: &Cut, queue: &VecDeque<Pending>, place: usize) -> bool {
+fn feeds(pending: &Pending, cut: &Cut, queue: &[Pending], place: usize) -> bool {
     let written = pending.touches.iter().zip(&cut.moves).find(|(touch, _)| touch.writes);
     let Some((written, step @ Move::Rows(_))) = written else { return false };
     let mut later = queue.iter().skip(place + 1).take(PATIENCE);

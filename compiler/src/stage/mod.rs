@@ -33,7 +33,7 @@ pub fn stage(kernels: Kernels, target: Target) -> Stages {
     let mut writer = StageWriter::new(buffers, outputs, &model);
 
     while !queue.is_empty() {
-        let chain = chain::best(&queue, &progress, &model);
+        let chain = chain::best(queue.make_contiguous(), &progress, &model);
         let (mut members, mut later) = (Vec::new(), Vec::new());
         for (pending, role) in queue.drain(..chain.roles.len()).zip(chain.roles) {
             match role {

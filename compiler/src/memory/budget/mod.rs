@@ -6,6 +6,7 @@
 mod prune;
 mod recipes;
 mod replay;
+mod updates;
 
 use self::recipes::Recipes;
 use self::replay::Taste;
@@ -23,15 +24,28 @@ pub fn fit(
     budget: usize,
     stage: impl Fn(Kernels) -> Stages,
 ) -> Result<Plan, Box<Plan>> {
-    let mut smallest = Plan::new(stage(kernels.clone()), 0..0);
-    if smallest.placement.arena_bytes <= budget {
-        return Ok(smallest);
+    let whole = Plan::new(stage(kernels.clone()), 0..0);
+    if whole.placement.arena_bytes <= budget {
+        return Ok(whole);
     }
+    let start = whole.placement.arena_bytes;
+    // Updating a weight early bars recomputing from it, but keeping both values costs memory too.
+    search(kernels.clone(), budget, &stage, start, whole)
+        .or_else(|smallest| search(updates::deferred(kernels), budget, &stage, start, *smallest))
+}
+
+/// `start` is the arena with nothing recomputed.
+fn search(
+    kernels: Kernels,
+    budget: usize,
+    stage: &impl Fn(Kernels) -> Stages,
+    start: usize,
+    mut smallest: Plan,
+) -> Result<Plan, Box<Plan>> {
     let peak = |kernels: &Kernels| live_bytes(kernels).into_iter().max().unwrap_or(0);
     let (mut low, mut high) = (0, peak(&kernels));
-    let mut limit =
-        (high + budget).saturating_sub(smallest.placement.arena_bytes).max(budget / 2).min(high);
-    let recipes = Recipes::new(kernels);
+    let mut limit = (high + budget).saturating_sub(start).max(budget / 2).min(high);
+    let recipes = Recipes::new(updates::with_small_ones_last(kernels));
     let mut best: Option<(u64, Plan)> = None;
     for _ in 0..TRIES {
         let replays =

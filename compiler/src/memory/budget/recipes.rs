@@ -3,12 +3,9 @@
 use rustc_hash::FxHashMap;
 
 use super::prune::pruned;
-use crate::form::{Buffer, BufferId, Home, Kernel, Kernels, Routine, Work};
+use crate::form::{Buffer, Home, Kernels, Routine, Work};
 use crate::memory::uses::Uses;
 use crate::memory::{aligned, cost};
-
-/// An update that keeps fewer bytes than this alive may wait for the end of the step.
-const SMALL_BYTES: usize = 4 << 10;
 
 #[derive(Clone, Default)]
 pub struct Recipe {
@@ -33,8 +30,7 @@ pub struct Recipes {
 }
 
 impl Recipes {
-    pub fn new(mut kernels: Kernels) -> Self {
-        postpone_small_updates(&mut kernels);
+    pub fn new(kernels: Kernels) -> Self {
         let (uses, end) = (Uses::of(&kernels), kernels.kernels.len());
         let written =
             kernels.buffers.iter().zip(&uses).filter_map(|(buffer, uses)| match buffer.home {
@@ -81,45 +77,4 @@ impl Recipes {
         }
         Self { kernels, of }
     }
-}
-
-/// A random key or a running mean that changes early would bar everything computed from it.
-fn postpone_small_updates(kernels: &mut Kernels) {
-    let (uses, buffers) = (Uses::of(kernels), &kernels.buffers);
-    let arena_bytes = |read: BufferId| {
-        if buffers[read.index()].home == Home::Arena { buffers[read.index()].bytes } else { 0 }
-    };
-    // It must not read a variable that another kernel replaces.
-    let written_slots: FxHashMap<_, _> = (buffers.iter().zip(&uses))
-        .filter_map(|(buffer, uses)| match buffer.home {
-            Home::Slot(slot) if !uses.writers.is_empty() => Some((slot, &uses.writers)),
-            _ => None,
-        })
-        .collect();
-    let can_wait = |index: usize, kernel: &Kernel| {
-        let is_last_word = |written: BufferId| {
-            let Uses { writers, amenders, readers } = &uses[written.index()];
-            buffers[written.index()].home != Home::Arena
-                && *writers == [index]
-                && amenders.is_empty()
-                && readers.is_empty()
-        };
-        let lasts = |read: BufferId| match buffers[read.index()].home {
-            Home::Slot(slot) => written_slots.get(&slot).is_none_or(|writers| **writers == [index]),
-            _ => true,
-        };
-        kernel.writes().next().is_some()
-            && !matches!(kernel.work, Work::Routine(Routine::AllReduce { .. }))
-            && kernel.writes().all(is_last_word)
-            && kernel.reads().all(lasts)
-            && kernel.reads().map(arena_bytes).sum::<usize>() <= SMALL_BYTES
-    };
-    let mut marked: Vec<_> = kernels
-        .kernels
-        .iter()
-        .enumerate()
-        .map(|(index, kernel)| (can_wait(index, kernel), kernel.clone()))
-        .collect();
-    marked.sort_by_key(|&(waits, _)| waits);
-    kernels.kernels = marked.into_iter().map(|(_, kernel)| kernel).collect();
 }

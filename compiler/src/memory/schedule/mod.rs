@@ -11,6 +11,7 @@ mod updates;
 use petgraph::Direction;
 
 use self::dependencies::Dependencies;
+pub(super) use self::updates::resolve as resolve_updates;
 use super::footprint::Footprints;
 use crate::form::Kernels;
 

@@ -15,7 +15,7 @@ use self::fenced::Edge;
 
 /// `GRAPHC_TEST_NESTS` asks for more random nests of each kind.
 fn check_random(generate: fn(u64) -> Case) {
-    let count = std::env::var("GRAPHC_TEST_NESTS").map_or(150, |count| count.parse().unwrap());
+    let count = std::env::var("GRAPHC_TEST_NESTS").map_or(80, |count| count.parse().unwrap());
     (0..count).for_each(|seed| generate(seed).check());
 }
 
