@@ -60,7 +60,8 @@ fn folder() -> std::path::PathBuf {
 fn workload(name: &str) -> String {
     match name {
         "chain" => dense_chain(256, 1024, 256),
-        _ => std::fs::read_to_string(folder().join(format!("{name}.gir"))).expect("the workload exists"),
+        _ => std::fs::read_to_string(folder().join(format!("{name}.gir")))
+            .expect("the workload exists"),
     }
 }
 
@@ -68,7 +69,9 @@ fn dense_chain(layers: usize, rows: usize, width: usize) -> String {
     let each = |line: &dyn Fn(usize) -> String| (0..layers).map(line).collect::<String>();
     format!(
         "graphc 1\ninput x: f32[{rows}, {width}] = normal(0, 1)\n{}optim opt = sgd([{}])\nh = x\n{}zero_grad(opt)\nbackward(mean(square(h)))\nstep(opt)",
-        each(&|n| format!("param w{n}: f32[{width}, {width}] = normal(0, 0.06)\nparam b{n}: f32[{width}] = constant(0)\n")),
+        each(&|n| format!(
+            "param w{n}: f32[{width}, {width}] = normal(0, 0.06)\nparam b{n}: f32[{width}] = constant(0)\n"
+        )),
         each(&|n| format!("w{n}, b{n}, ")),
         each(&|n| format!("h = tanh(linear(h, w{n}, b{n}))\n")),
     )
@@ -77,7 +80,9 @@ fn dense_chain(layers: usize, rows: usize, width: usize) -> String {
 fn products() -> Result<()> {
     println!("\nproduct of 2048 x 2048   GFLOP/s   of the FMA peak");
     for call in ["a @ b", "linear(a, b)", "transpose(a, 0, 1) @ b"] {
-        let text = format!("graphc 1\nparam a: f32[2048, 2048] = normal(0, 1)\nparam b: f32[2048, 2048] = normal(0, 1)\noutput c = {call}");
+        let text = format!(
+            "graphc 1\nparam a: f32[2048, 2048] = normal(0, 1)\nparam b: f32[2048, 2048] = normal(0, 1)\noutput c = {call}"
+        );
         let mut product = Compiled::new(&text, Model::builder())?;
         let rate = 2.0 * 2048f64.powi(3) / step_ms([&mut product])?[0] * 1e3;
         let peak = product.model.profile(product.step, (), 1)?.peak_flops;
@@ -89,7 +94,8 @@ fn products() -> Result<()> {
 fn threads() -> Result<()> {
     println!("\nms on         one thread        two   speed-up");
     for name in ["gpt", "resnet"] {
-        let [one, two] = [1, 2].map(|threads| Compiled::new(&workload(name), Model::builder().threads(threads)));
+        let [one, two] =
+            [1, 2].map(|threads| Compiled::new(&workload(name), Model::builder().threads(threads)));
         let [one, two] = step_ms([&mut one?, &mut two?])?;
         println!("{name:<13} {one:>10.1} {two:>10.1} {:>10.2}", one / two);
     }
@@ -98,7 +104,9 @@ fn threads() -> Result<()> {
 
 fn budgets() -> Result<()> {
     println!("\nbudget              arena without       with   time with / without");
-    for (name, mebibytes) in [("gpt", 12), ("resnet", 18), ("srgan", 24), ("pinn_wave", 10), ("chain", 40)] {
+    for (name, mebibytes) in
+        [("gpt", 12), ("resnet", 18), ("srgan", 24), ("pinn_wave", 10), ("chain", 40)]
+    {
         let mut free = Compiled::new(&workload(name), Model::builder())?;
         let mut capped = Compiled::new(&workload(name), Model::builder().budget(mebibytes << 20))?;
         let [without, with] = step_ms([&mut free, &mut capped])?;
@@ -112,14 +120,24 @@ fn scaling() -> Result<()> {
     type Text = fn(usize) -> String;
     let elementwise: Text = |count| {
         let body = "h = tanh(h * w) + x\n".repeat(count / 3);
-        format!("graphc 1\ninput x: f32[64] = normal(0, 1)\nparam w: f32[64] = normal(0, 1)\nh = x\n{body}output g = grad(sum(h), [w])")
+        format!(
+            "graphc 1\ninput x: f32[64] = normal(0, 1)\nparam w: f32[64] = normal(0, 1)\nh = x\n{body}output g = grad(sum(h), [w])"
+        )
     };
     println!("\nms to compile operations:    1,000     10,000    100,000");
-    for (name, text) in [("elementwise chain", elementwise), ("dense layers", |count| dense_chain(count / 2, 16, 16))] {
+    for (name, text) in [
+        ("elementwise chain", elementwise),
+        ("dense layers", |count| dense_chain(count / 2, 16, 16)),
+    ] {
         print!("{name:<23}");
         for count in [1_000, 10_000, 100_000] {
-            let tries = (0..3).map(|_| Compiled::new(&text(count), Model::builder()).map(|compiled| compiled.compile_ms));
-            print!(" {:>10.0}", tries.collect::<Result<Vec<_>>>()?.into_iter().fold(f64::INFINITY, f64::min));
+            let tries = (0..3).map(|_| {
+                Compiled::new(&text(count), Model::builder()).map(|compiled| compiled.compile_ms)
+            });
+            print!(
+                " {:>10.0}",
+                tries.collect::<Result<Vec<_>>>()?.into_iter().fold(f64::INFINITY, f64::min)
+            );
         }
         println!();
     }
@@ -127,17 +145,29 @@ fn scaling() -> Result<()> {
 }
 
 fn main() -> Result<()> {
-    let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let wanted: Vec<String> =
+        std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name);
     let files = std::fs::read_dir(folder()).expect("the workloads are there").flatten();
-    let mut names: Vec<String> = files.filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".gir")?.to_owned())).collect();
+    let mut names: Vec<String> = files
+        .filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".gir")?.to_owned()))
+        .collect();
     names.sort();
     println!("workload         step, ms   compile, ms        arena");
     for name in names.iter().filter(|name| is_wanted(name)) {
         let mut compiled = Compiled::new(&workload(name), Model::builder())?;
         let [ms] = step_ms([&mut compiled])?;
-        println!("{name:<14} {ms:>10.3} {:>13.0} {:>12}", compiled.compile_ms, format_bytes(compiled.arena));
+        println!(
+            "{name:<14} {ms:>10.3} {:>13.0} {:>12}",
+            compiled.compile_ms,
+            format_bytes(compiled.arena)
+        );
     }
-    let tables = [("products", products as fn() -> Result<()>), ("threads", threads), ("budgets", budgets), ("scaling", scaling)];
+    let tables = [
+        ("products", products as fn() -> Result<()>),
+        ("threads", threads),
+        ("budgets", budgets),
+        ("scaling", scaling),
+    ];
     tables.into_iter().filter(|(name, _)| is_wanted(name)).try_for_each(|(_, table)| table())
 }

@@ -1,7 +1,5 @@
 //! Grows a chain from the next kernel, along each of its axes in turn, and keeps the best.
 
-
-
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cost::{CALL, FAR, Model, NEAR, NEAR_BYTES, Residence, Split, traffic};
@@ -44,9 +42,12 @@ pub fn best(queue: &[Pending], progress: &Progress, model: &Model) -> Chain {
     let chain = best_from_first(queue, progress, model);
     // A small kernel must not choose the axis for a much larger one after it.
     let members = queue.iter().take(chain.roles.len().min(LOOK_AHEAD));
-    let larger = members.enumerate().find(|(_, later)| later.written_bytes() > 4 * queue[0].written_bytes());
+    let larger =
+        members.enumerate().find(|(_, later)| later.written_bytes() > 4 * queue[0].written_bytes());
     match larger {
-        Some((place, _)) if best_from_first(&queue[place..], progress, model).gain > chain.gain => Chain::alone(),
+        Some((place, _)) if best_from_first(&queue[place..], progress, model).gain > chain.gain => {
+            Chain::alone()
+        }
         _ => chain,
     }
 }
@@ -60,7 +61,11 @@ impl Chain {
 fn best_from_first(queue: &[Pending], progress: &Progress, model: &Model) -> Chain {
     let mut best = Chain::alone();
     let seed = &queue[0];
-    if seed.touches.iter().all(|touch| !touch.writes || progress.state(touch.buffer).bytes < LEAST_BYTES) {
+    if seed
+        .touches
+        .iter()
+        .all(|touch| !touch.writes || progress.state(touch.buffer).bytes < LEAST_BYTES)
+    {
         return best;
     }
     for (index, cut) in seed.cuts.iter().enumerate().filter(|(_, cut)| cut.extent > cut.granule) {
