@@ -1,6 +1,6 @@
 //! Finds the mistakes in what steps do with their gradients and their state. Needs no data.
 //!
-//! [`history`] says what reaches what, and [`accumulators`] what each accumulator holds at each
+//! `history` says what reaches what, and `accumulators` what each accumulator holds at each
 //! statement. Every other file turns those facts into one kind of diagnostic. Steps that are
 //! checked together may run in any order, each any number of times.
 
