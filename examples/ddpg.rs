@@ -63,7 +63,7 @@ impl Pendulum {
 }
 
 struct Agent {
-    encoder: nn::Linear,
+    encoder: nn::Mlp,
     actor: nn::Mlp,
     critic: nn::Mlp,
 }
@@ -71,9 +71,9 @@ struct Agent {
 impl Agent {
     fn new(name: &str) -> Self {
         Self {
-            encoder: nn::Linear::new(format!("{name}.encoder"), 3, 64),
+            encoder: nn::Mlp::new(format!("{name}.encoder"), [3, 64, 64]),
             actor: nn::Mlp::new(format!("{name}.actor"), [64, 64, 1]),
-            critic: nn::Mlp::new(format!("{name}.critic"), [65, 64, 64, 1]),
+            critic: nn::Mlp::new(format!("{name}.critic"), [65, 64, 1]),
         }
     }
 
