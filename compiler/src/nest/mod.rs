@@ -21,6 +21,7 @@ use crate::Isa;
 use crate::form::Nest;
 use crate::vector::{Format, Function, Width};
 
+#[doc(hidden)]
 pub fn tuned(name: &str, default: usize) -> usize {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }

@@ -2,7 +2,9 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::cost::{CALL, FAR, Model, NEAR, NEAR_BYTES, Residence, Split, traffic};
+use super::cost::{
+    CALL, FAR, MEMORY, Model, NEAR, NEAR_BYTES, OUTER_CACHE_BYTES, Residence, Split, traffic,
+};
 use super::cut::{Cut, Move, Pending, Touch};
 use super::progress::Progress;
 use crate::form::{BufferId, Work};
@@ -17,8 +19,9 @@ const PATIENCE: usize = 12;
 const MOST_KERNELS: usize = 256;
 /// How many of its first kernels a chain is also tried from.
 const LOOK_AHEAD: usize = 4;
-/// A chain keeps its inputs and outputs alive together, and may fill this much of the peak so.
-const PEAK_SHARE: f64 = 0.8;
+/// A chain keeps its inputs and outputs alive together. That may raise the peak by a quarter, but by
+/// no more than this.
+const SPARE_BYTES: usize = 1 << 20;
 
 /// What becomes of a kernel at the front of the queue.
 #[derive(Clone, Copy)]
@@ -125,7 +128,7 @@ impl<'a> Growth<'a> {
             made: 0,
             most_made: 0,
             added: 0,
-            allowed: (progress.peak_bytes as f64 * PEAK_SHARE) as usize,
+            allowed: progress.peak_bytes + (progress.peak_bytes / 4).min(SPARE_BYTES),
         }
     }
 
@@ -286,13 +289,16 @@ impl<'a> Growth<'a> {
             return 0;
         }
         // It is never written beyond the cache. This also makes a smaller arena count for something.
-        self.gain += state.bytes as f64 * self.split.fraction() * (FAR - NEAR);
+        let cost = if state.bytes > OUTER_CACHE_BYTES { MEMORY } else { FAR };
+        self.gain += state.bytes as f64 * self.split.fraction() * (cost - NEAR);
         usage.charged
     }
 
     /// The split with its blocks, and what the chain gains with it.
     fn in_blocks(&self) -> (Split, f64) {
-        let split = self.split.in_blocks_of(BLOCK_BYTES / self.most_row_bytes);
+        // Each block passes over what all blocks share, so it must not be small beside that.
+        let block_bytes = BLOCK_BYTES.max(self.shared_bytes);
+        let split = self.split.in_blocks_of(block_bytes / self.most_row_bytes);
         let spilled = if self.shared_bytes > NEAR_BYTES {
             self.shared_bytes as f64 * (FAR - NEAR)
         } else {

@@ -11,7 +11,10 @@ use crate::{Target, memory, nest};
 pub const NEAR_BYTES: usize = 512 << 10;
 /// The time to move a byte from that cache, and from anywhere else, another core's included.
 pub const NEAR: f64 = 1.0 / 40.0;
-pub const FAR: f64 = 1.0 / 10.0;
+pub const FAR: f64 = 1.0 / 7.0;
+/// A larger buffer goes out to memory and back, which takes this long for each byte.
+pub const OUTER_CACHE_BYTES: usize = 8 << 20;
+pub const MEMORY: f64 = 1.0 / 2.0;
 /// Packing an operand takes this long for each byte, besides reading it.
 const PACKING: f64 = 1.0 / 20.0;
 const BARRIER: f64 = 900.0;
@@ -128,7 +131,7 @@ impl Model {
                     && [Residence::after(step), Residence::Everywhere].contains(&residence(touch))
                     && step != Move::Other
             };
-            let time = self.share(pending, cut, split, is_near) + BARRIER;
+            let time = self.share(pending, cut, split, is_near) + self.barrier(2);
             if split.tasks > 1 && time < best.0 {
                 best = (time, Some(index), split);
             }

@@ -121,7 +121,7 @@ fn abreast(nest: &Nest, format: Format) -> usize {
     if size <= SHORT_BODY || format.width == Width::Scalar {
         return 1;
     }
-    let most = if format.is_wide() { super::super::tuned("ABREAST", 4) } else { 2 };
+    let most = if format.is_wide() { 4 } else { 2 };
     let fitting = (format.registers() - 3) / analysis::pressure(nest);
     1 << fitting.min(ABREAST_INSTRUCTIONS / size).clamp(1, most).ilog2()
 }

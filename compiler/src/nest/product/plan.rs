@@ -143,7 +143,7 @@ impl Plan {
         let is_small =
             shape.elements(self.resident, &shape.extents) * shape.ty.bytes() <= panel_room(shape);
         pitch > self.tile[self.vector]
-            && uses >= crate::nest::tuned("USES", MANY_USES)
+            && uses >= MANY_USES
             && shape.points(shape.depth()) >= 32
             && !is_small
     }
@@ -156,13 +156,12 @@ impl Plan {
         let pitch =
             shape.stride(1 - self.resident, self.inner_axis()).unsigned_abs() * shape.ty.bytes();
         if pitch > 0 && pitch.is_multiple_of(2048) {
-            rounds = rounds.min(((crate::nest::tuned("SPAN", 256) << 10) / pitch).max(64) / round);
+            rounds = rounds.min((CROWDED_SPAN_BYTES / pitch).max(64) / round);
         }
         // A cut sends the sums through memory, which a panel that nearly fits does not repay.
         let is_read_in_place = uses < MANY_USES && !is_scattered(shape, self.resident, self.vector);
         if is_read_in_place
-            || tile_count(&self.tile, &shape.extents, &self.depth_axes)
-                <= crate::nest::tuned("NEARLY", 2) * rounds
+            || tile_count(&self.tile, &shape.extents, &self.depth_axes) <= 2 * rounds
         {
             rounds = usize::MAX;
         }
@@ -188,7 +187,7 @@ impl Plan {
         let axes: Axes<usize> = self.row_axes.iter().chain(&self.panel_axes).copied().collect();
         let tile_bytes = self.layout(shape, axes.iter().copied()).bytes;
         let room = match (cuts_depth, in_lanes) {
-            (true, _) => crate::nest::tuned("RB", 48) << 10,
+            (true, _) => WAITING_BYTES,
             (false, true) => tile_bytes,
             (false, false) => STAGE_BYTES,
         };

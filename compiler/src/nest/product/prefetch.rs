@@ -6,9 +6,9 @@
 use super::plan::{LINE_BYTES, Plan};
 use super::shape::Shape;
 use crate::form::Access;
+use crate::nest::analysis;
 use crate::nest::tiling::{even_part, tile_count};
 use crate::nest::writer::Writer;
-use crate::nest::{analysis, tuned};
 use crate::vector::{Builder, Cache, Mem};
 
 /// About how many steps of the depth a stretch covers.
@@ -50,7 +50,7 @@ impl NextPanel {
         let (depth, across) = (plan.inner_axis(), operand.strides[vector] as i64 * bytes as i64);
         let along = operand.strides[depth] as i64 * bytes as i64;
         let is_large = shape.elements(plan.resident, &shape.extents) * bytes >= LARGE_BYTES;
-        if !is_large || shape.extents[vector] <= plan.tile[vector] || tuned("NOPANEL", 0) == 1 {
+        if !is_large || shape.extents[vector] <= plan.tile[vector] {
             return None;
         }
         // The part of the panel that a stretch covers is a few runs of neighbouring elements.
@@ -78,7 +78,7 @@ impl NextPanel {
 pub fn stretch(shape: &Shape, plan: &Plan) -> Option<usize> {
     let depth = plan.inner_axis();
     let (round, rounds) = (plan.tile[depth], plan.block[depth] / plan.tile[depth]);
-    let stretch = even_part(rounds.max(1), tuned("STRETCH", STRETCH).div_ceil(round)) * round;
+    let stretch = even_part(rounds.max(1), STRETCH.div_ceil(round)) * round;
     let is_plain = shape.format.is_wide() && shape.is_free(plan.vector) && shape.depth().len() == 1;
     (is_plain && plan.block[depth] >= 2 * stretch).then_some(stretch)
 }
@@ -89,7 +89,7 @@ pub fn results(writer: &mut Writer, shape: &Shape, plan: &Plan, tile: &[usize]) 
         return Vec::new();
     };
     let bytes = shape.ty.bytes();
-    if shape.points(shape.free()) * bytes < LARGE_BYTES || tuned("NORESULT", 0) == 1 {
+    if shape.points(shape.free()) * bytes < LARGE_BYTES {
         return Vec::new();
     }
     let share = tile[row].div_ceil((tile[plan.inner_axis()] / stretch).max(1));
