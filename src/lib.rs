@@ -37,6 +37,7 @@
 //! | feed it | [`data`], [`Argument`] |
 //! | see its memory, kernels and speed | [`plan`] |
 //! | read or write it as `.gir` text | [`Program`] |
+//! | start from a pretrained model | [`onnx`] |
 //! | ship it in a C program, without the compiler | [`Export`] |
 //! | train on several machines | [`Job`] |
 
@@ -64,6 +65,7 @@ mod error;
 mod job;
 mod model;
 pub mod nn;
+pub mod onnx;
 pub mod optim;
 pub mod options;
 pub mod plan;

@@ -1,7 +1,7 @@
 //! Batches, and the files that data comes in.
 
 mod batches;
-mod encoding;
+pub(crate) mod encoding;
 pub(crate) mod file;
 mod idx;
 mod npy;

@@ -6,6 +6,7 @@ mod check;
 mod console;
 mod data;
 mod failure;
+mod import;
 mod inspect;
 mod options;
 mod pack;
@@ -46,6 +47,7 @@ enum Command {
     Build(build::Build),
     Dump(inspect::Dump),
     Graph(inspect::Graph),
+    Import(import::Import),
     Fmt(check::Format),
     Explain(check::Explain),
     /// Print a shell's completions
@@ -77,6 +79,7 @@ fn perform(command: Command) -> Outcome {
         Command::Build(build) => build.perform(),
         Command::Dump(dump) => dump.perform(),
         Command::Graph(graph) => graph.perform(),
+        Command::Import(import) => import.perform(),
         Command::Fmt(format) => format.perform(),
         Command::Explain(explain) => explain.perform(),
         Command::Completions { shell } => {

@@ -1,0 +1,201 @@
+//! Pretrained models from ONNX files.
+//!
+//! ```no_run
+//! use graphc::{Model, Tensor, nn, onnx, optim};
+//!
+//! let body = onnx::Importer::new().dim("batch", 8).read("resnet18.onnx")?.module("body");
+//! let head = nn::Linear::new("head", 1000, 10);
+//! let opt = optim::Sgd::new("opt", [body.params(), head.params()].concat()).lr(0.01);
+//!
+//! let mut model = Model::builder();
+//! let train = model.step(|images: Tensor, labels: Tensor| {
+//!     let loss = head.forward(body.forward([images])[0]).cross_entropy(labels);
+//!     opt.zero_grad();
+//!     loss.backward();
+//!     opt.step();
+//!     loss
+//! });
+//! # Ok::<(), graphc::Error>(())
+//! ```
+
+/// Returns a [`Fault`] with this message.
+macro_rules! refuse {
+    ($($message:tt)*) => { return Err(format!($($message)*)) };
+}
+
+/// Calls one of graphc's operations, whose first argument is a value. Keywords follow a `;`.
+macro_rules! call {
+    ($name:ident($first:expr $(, $other:expr)* $(; $($keyword:ident = $value:expr),+)?)) => {{
+        let first = $first;
+        let arguments = graphc_ir::program::Arguments::new([first.into() $(, $other.into())*])
+            $($(.with(stringify!($keyword), $value))+)?;
+        first.graph.call(stringify!($name), arguments)
+    }};
+}
+
+mod boundary;
+mod external;
+mod fuse;
+mod graph;
+mod names;
+mod node;
+mod operators;
+mod proto;
+mod survey;
+mod tensors;
+mod translate;
+mod value;
+mod write;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use graphc_ir::program::Init;
+use prost::Message;
+use prost::bytes::Bytes;
+
+use self::graph::Graph;
+use self::tensors::Tensors;
+use self::translate::Translator;
+use self::write::Written;
+use crate::data::{write_atomically, write_safetensors};
+use crate::{Data, Error, Program, Result, nn};
+
+/// The most that a protocol buffer can hold. Larger models keep their weights in other files.
+const MAX_BYTES: u64 = 1 << 31;
+const OLDEST_OPSET: i64 = 11;
+
+/// Why a part of a model cannot be imported. Each caller adds what it knows of the place.
+type Fault = String;
+type Attempt<T> = Result<T, Fault>;
+
+/// The settings with which an ONNX file is read.
+#[derive(Clone, Debug, Default)]
+pub struct Importer {
+    dims: BTreeMap<String, usize>,
+    outputs: Vec<String>,
+}
+
+impl Importer {
+    /// For a model whose shapes are all fixed, with its own outputs.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Fixes a symbolic dimension. One without a name is called `INPUT:AXIS`, such as `images:0`.
+    #[must_use]
+    pub fn dim(mut self, name: impl Into<String>, size: usize) -> Self {
+        self.dims.insert(name.into(), size);
+        self
+    }
+
+    /// Makes the value with this ONNX name an output, in place of the model's own outputs.
+    ///
+    /// What no output needs is left out, so this cuts off a model's head. Call it once for each.
+    #[must_use]
+    pub fn output(mut self, name: impl Into<String>) -> Self {
+        self.outputs.push(name.into());
+        self
+    }
+
+    /// Reads a model, and any external data in its folder.
+    pub fn read(&self, path: impl AsRef<Path>) -> Result<Imported> {
+        let path = path.as_ref();
+        let bytes = read_bytes(path)?;
+        let tensors = Tensors::new(path, bytes.len());
+        let model =
+            proto::Model::decode(bytes).map_err(|why| Error::malformed(path, "ONNX", why))?;
+        let main = model.graph.as_ref();
+        let main = main.ok_or_else(|| Error::malformed(path, "ONNX", "it has no graph"))?;
+        boundary::check_dims(main, &self.dims).map_err(Error::usage)?;
+        let outputs = boundary::outputs(main, &self.outputs).map_err(Error::usage)?;
+
+        let import = || {
+            let opset = opset(&model)?;
+            let functions = translate::functions(&model);
+            let nodes = survey::needed(main, &outputs);
+            survey::check_supported(&nodes, &functions)?;
+            let graph = Graph::default();
+            let inputs = boundary::inputs(&graph, main, &self.dims)?;
+            let translator = Translator { graph: &graph, tensors: &tensors, functions, opset };
+            let outputs = translator.model(main, &nodes, &inputs, &outputs)?;
+            fuse::fuse(&graph, &outputs);
+            write::write(&graph, &inputs, &outputs)
+        };
+        let refused = |why| Error::data(format!("cannot import {}: {why}", path.display()));
+        Imported::new(path, import().map_err(refused)?)
+    }
+}
+
+/// A model as a program that computes its outputs from its inputs, with its weights.
+#[derive(Clone)]
+pub struct Imported {
+    /// It gives no variable a value.
+    text: String,
+    program: Program,
+}
+
+impl Imported {
+    fn new(path: &Path, Written { text, mut weights }: Written) -> Result<Self> {
+        // Reading the text back lets diagnostics quote the lines that `save` writes.
+        let mut program = Program::parse(&format!("<{}>", path.display()), &text)?;
+        for declaration in &mut Arc::make_mut(&mut program.inner).declarations {
+            declaration.init = weights.remove(&*declaration.name).map(Init::Values);
+        }
+        Ok(Self { text, program })
+    }
+
+    /// The program, whose variables start as the model's weights.
+    ///
+    /// Its text therefore spells out every weight. [`save`](Self::save) keeps them apart.
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// The model as a layer, whose variables have `name` and a dot before their own names.
+    pub fn module(&self, name: impl Into<String>) -> nn::Loaded {
+        nn::Loaded::new(name, &self.program).expect("an imported program only computes outputs")
+    }
+
+    /// Writes the program as `.gir` text, and its weights as safetensors.
+    pub fn save(&self, program: impl AsRef<Path>, weights: impl AsRef<Path>) -> Result<()> {
+        let variables = self.program.inner.declarations.iter();
+        let values = variables.filter_map(|variable| match &variable.init {
+            Some(Init::Values(data)) => Some((&*variable.name, Data::from_ir(data))),
+            _ => None,
+        });
+        let values: Vec<_> = values.collect();
+        write_safetensors(weights, values.iter().map(|(name, data)| (*name, data.view())))?;
+        write_atomically(program, |out| out.write_all(self.text.as_bytes()))
+    }
+}
+
+impl fmt::Debug for Imported {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Imported").field(&self.program).finish()
+    }
+}
+
+fn read_bytes(path: &Path) -> Result<Bytes> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|source| Error::io("read", path, source))?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(Error::malformed(path, "ONNX", "it is larger than 2 GiB"));
+    }
+    Ok(bytes.into())
+}
+
+fn opset(model: &proto::Model) -> Attempt<i64> {
+    let standard = model.opset_import.iter().find(|set| proto::is_standard(&set.domain));
+    match standard.map(|set| set.version) {
+        Some(version @ OLDEST_OPSET..) => Ok(version),
+        Some(old) => refuse!("it uses opset {old}; export it with opset {OLDEST_OPSET} or later"),
+        None => refuse!("it names no version of ONNX's standard operators"),
+    }
+}

@@ -1,0 +1,202 @@
+//! Goes through the nodes in order. Functions and the chosen branches of `If` are inlined.
+
+use std::collections::HashMap;
+
+use graphc_ir::{DType, Data};
+
+use super::boundary::Named;
+use super::graph::{Graph, Role};
+use super::names::quoted;
+use super::node::{Attributes, Bound, Node};
+use super::tensors::Tensors;
+use super::{Attempt, operators, proto};
+
+/// How deep functions and branches may nest.
+const MAX_DEPTH: usize = 32;
+/// Where PyTorch's exporter notes whether a tensor was a parameter or a buffer.
+const TORCH_KIND: &str = "pkg.torch.export.graph_signature.InputSpec.kind";
+/// An element below this is there to mask a score, and was not learnt.
+const MASKING: f32 = -1e30;
+
+/// By domain, name and overload.
+pub type Functions<'m> = HashMap<[&'m str; 3], &'m proto::Function>;
+
+pub fn functions(model: &proto::Model) -> Functions<'_> {
+    model.functions.iter().map(|f| ([&*f.domain, &f.name, &f.overload], f)).collect()
+}
+
+pub fn callee(node: &proto::Node) -> [&str; 3] {
+    [&node.domain, &node.op_type, &node.overload]
+}
+
+pub struct Translator<'m, 'g> {
+    pub graph: &'g Graph,
+    pub tensors: &'m Tensors,
+    pub functions: Functions<'m>,
+    pub opset: i64,
+}
+
+/// The names of the main graph, or of one call of a function.
+#[derive(Default)]
+struct Scope<'m, 'g> {
+    values: HashMap<&'m str, Bound<'g>>,
+    /// Stored tensors that nothing has read yet, each with the kind that PyTorch gave it.
+    unread: HashMap<&'m str, (&'m proto::Tensor, Option<&'m str>)>,
+    attributes: Attributes<'m>,
+}
+
+impl<'m> Scope<'m, '_> {
+    fn add_stored(&mut self, graph: &'m proto::Graph) {
+        let kinds = graph.value_info.iter().chain(&graph.input).filter_map(|info| {
+            Some((&info.name, proto::property(&info.metadata_props, TORCH_KIND)?))
+        });
+        let kinds: HashMap<_, _> = kinds.collect();
+        for tensor in &graph.initializer {
+            self.values.remove(&*tensor.name);
+            self.unread.insert(&tensor.name, (tensor, kinds.get(&tensor.name).copied()));
+        }
+    }
+}
+
+impl<'m, 'g> Translator<'m, 'g> {
+    pub fn model(
+        &self,
+        main: &'m proto::Graph,
+        nodes: &[&'m proto::Node],
+        inputs: &Named<'m, 'g>,
+        outputs: &[&'m str],
+    ) -> Attempt<Named<'m, 'g>> {
+        if outputs.is_empty() {
+            refuse!("it has no outputs");
+        }
+        let mut scope = Scope::default();
+        scope.add_stored(main);
+        scope.values.extend(inputs.iter().map(|&(name, value)| (name, Bound::Tensor(value))));
+        nodes.iter().try_for_each(|node| self.node(node, &mut scope, 0))?;
+        let output = |&name| match self.look_up(name, &mut scope)? {
+            Bound::Tensor(value) => Ok((name, value)),
+            _ => refuse!("the output {} is not a tensor", quoted(name)),
+        };
+        outputs.iter().map(output).collect()
+    }
+
+    fn node(&self, node: &'m proto::Node, scope: &mut Scope<'m, 'g>, depth: usize) -> Attempt<()> {
+        let results = self.results(node, scope, depth).map_err(|why| {
+            let mut names = [&node.name].into_iter().chain(&node.output);
+            let name = names.find(|name| !name.is_empty()).map_or("", String::as_str);
+            format!("the {} node {}: {why}", quoted(&node.op_type), quoted(name))
+        })?;
+        let mut results = results.into_iter();
+        for (index, name) in node.output.iter().enumerate() {
+            let result = results.next().unwrap_or(Bound::Unsupported(index));
+            if let Bound::Tensor(value) = result {
+                value.suggest_name(name.strip_suffix("_output_0").unwrap_or(name));
+            }
+            scope.values.insert(name, result);
+        }
+        Ok(())
+    }
+
+    fn results(
+        &self,
+        node: &'m proto::Node,
+        scope: &mut Scope<'m, 'g>,
+        depth: usize,
+    ) -> Attempt<Vec<Bound<'g>>> {
+        if depth > MAX_DEPTH {
+            refuse!("functions and branches nest more than {MAX_DEPTH} deep");
+        }
+        self.graph.spend(1 + node.input.len() + node.output.len() + node.attribute.len())?;
+        let inputs = node.input.iter().map(|name| self.look_up(name, scope));
+        let inputs = inputs.collect::<Attempt<Vec<_>>>()?;
+        let attributes = node.attribute.iter().filter_map(|own| match &*own.ref_attr_name {
+            "" => Some((&*own.name, own)),
+            callers => Some((&*own.name, *scope.attributes.get(callers)?)),
+        });
+        let Self { graph, tensors, opset, .. } = *self;
+        let (attributes, outputs) = (attributes.collect(), node.output.len());
+        let given = Node { graph, tensors, opset, inputs, attributes, outputs };
+        match (self.functions.get(&callee(node)), operators::find(&node.op_type)) {
+            (Some(function), _) => self.inline(function, given, depth + 1),
+            (None, Some(operator)) if proto::is_standard(&node.domain) => operator.apply(&given),
+            _ if node.op_type == "If" => self.branch(&given, scope, depth + 1),
+            _ => refuse!("the operator is not supported"),
+        }
+    }
+
+    fn inline(
+        &self,
+        function: &'m proto::Function,
+        call: Node<'m, 'g>,
+        depth: usize,
+    ) -> Attempt<Vec<Bound<'g>>> {
+        let proto::Function { input, output, attribute_proto, .. } = function;
+        self.graph.spend(input.len() + output.len() + attribute_proto.len())?;
+        let given = call.inputs.into_iter().chain(std::iter::repeat(Bound::Absent));
+        let defaults = attribute_proto.iter().map(|default| (&*default.name, default));
+        let mut scope = Scope {
+            values: input.iter().map(String::as_str).zip(given).collect(),
+            attributes: defaults.chain(call.attributes).collect(),
+            ..Scope::default()
+        };
+        function.node.iter().try_for_each(|node| self.node(node, &mut scope, depth))?;
+        output.iter().take(call.outputs).map(|name| self.look_up(name, &mut scope)).collect()
+    }
+
+    /// A branch may not reuse a name from around it, so it needs no scope of its own.
+    fn branch(
+        &self,
+        node: &Node<'m, 'g>,
+        scope: &mut Scope<'m, 'g>,
+        depth: usize,
+    ) -> Attempt<Vec<Bound<'g>>> {
+        let holds = node.input(0)?.number("the condition")? != 0.0;
+        let name = if holds { "then_branch" } else { "else_branch" };
+        let branch = node.required(name)?.g.as_deref().ok_or("a branch is not a graph")?;
+        let proto::Graph { initializer, input, output, value_info, .. } = branch;
+        self.graph.spend(initializer.len() + input.len() + output.len() + value_info.len())?;
+        scope.add_stored(branch);
+        branch.node.iter().try_for_each(|node| self.node(node, scope, depth))?;
+        output.iter().map(|output| self.look_up(&output.name, scope)).collect()
+    }
+
+    fn look_up(&self, name: &'m str, scope: &mut Scope<'m, 'g>) -> Attempt<Bound<'g>> {
+        match scope.values.get(name) {
+            _ if name.is_empty() => return Ok(Bound::Absent),
+            Some(Bound::Unsupported(index)) => {
+                refuse!("{} is output {index} of its node, which is not supported", quoted(name))
+            }
+            Some(bound) => return Ok(bound.clone()),
+            None => {}
+        }
+        let Some((tensor, kind)) = scope.unread.remove(name) else {
+            refuse!("nothing gives {} a value before it is read", quoted(name));
+        };
+        let stored = self.tensors.read(tensor).and_then(|data| match role(name, kind, &data) {
+            Some(role) => self.graph.variable(role, data),
+            None => self.graph.constant(data),
+        });
+        let value = stored.map_err(|why| format!("the tensor {}: {why}", quoted(name)))?;
+        value.suggest_name(name);
+        scope.values.insert(name, Bound::Tensor(value));
+        Ok(Bound::Tensor(value))
+    }
+}
+
+/// ONNX does not say which stored tensors were learnt. `None` is for a constant.
+fn role(name: &str, torch_kind: Option<&str>, data: &Data) -> Option<Role> {
+    let is_a_layers =
+        ["weight", "bias", "running_mean", "running_var"].map(|end| name.ends_with(end));
+    let masks = || {
+        let mut elements = data.bytes().as_chunks().0.iter();
+        data.ty().dtype == DType::F32 && elements.any(|&bytes| f32::from_ne_bytes(bytes) < MASKING)
+    };
+    match torch_kind {
+        _ if !data.ty().dtype.is_float() => None,
+        Some("PARAMETER") => Some(Role::Param),
+        Some("BUFFER") => Some(Role::State),
+        Some(_) => None,
+        None if data.ty().elements() <= 1 && !is_a_layers.contains(&true) => None,
+        None => (!masks()).then_some(Role::Param),
+    }
+}
