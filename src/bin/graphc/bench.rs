@@ -1,11 +1,14 @@
 //! The commands that time a step on the data of its initialisers: `bench` and `profile`.
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::Args;
+use graphc::View;
 use serde_json::{Value, json};
 
 use crate::console;
+use crate::data::Inputs;
 use crate::failure::Outcome;
 use crate::options::{Compiling, Input, Loaded};
 
@@ -20,6 +23,9 @@ const MOST_STEPS: usize = 100_000;
 pub struct Bench {
     #[command(flatten)]
     input: Input,
+    /// Values in place of the initialisers, as for `run`
+    #[arg(long, value_name = "FILE")]
+    data: Vec<PathBuf>,
     /// How many steps to time [default: about a second's worth]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     steps: Option<u32>,
@@ -31,10 +37,10 @@ pub struct Bench {
 }
 
 /// Warms a step up, and says how many runs fill the time for measuring.
-pub fn warm_up((model, step): &mut Loaded) -> Outcome<usize> {
+pub fn warm_up((model, step): &mut Loaded, batch: &[(&str, View)]) -> Outcome<usize> {
     let (start, mut runs) = (Instant::now(), 0);
     while runs < 2 || start.elapsed() < WARM_UP {
-        model.run(*step, ())?;
+        model.run(*step, batch)?;
         runs += 1;
     }
     Ok((MEASURED.div_duration_f64(start.elapsed() / runs) as usize).clamp(LEAST_STEPS, MOST_STEPS))
@@ -43,15 +49,18 @@ pub fn warm_up((model, step): &mut Loaded) -> Outcome<usize> {
 impl Bench {
     pub fn perform(self) -> Outcome {
         let start = Instant::now();
-        let mut loaded = self.compiling.load(&self.input.program()?)?;
+        let program = self.input.program()?;
+        let mut loaded = self.compiling.load(&program)?;
+        let (inputs, mut batch) = (Inputs::load(&self.data, &program, &mut loaded.0)?, Vec::new());
+        inputs.batch(0, &mut batch);
         loaded.0.compile(loaded.1, ())?;
         let compile_ms = start.elapsed().as_secs_f64() * 1e3;
 
-        let filling = warm_up(&mut loaded)?;
+        let filling = warm_up(&mut loaded, &batch)?;
         let ((mut model, step), mut times) = (loaded, Vec::new());
         for _ in 0..self.steps.map_or(filling, |steps| steps as usize) {
             let start = Instant::now();
-            model.run(step, ())?;
+            model.run(step, &batch)?;
             times.push(start.elapsed().as_secs_f64() * 1e3);
         }
         times.sort_by(f64::total_cmp);
@@ -87,7 +96,7 @@ pub struct Profile {
 const MOST_PROFILED: usize = 200;
 
 pub fn profile(loaded: &mut Loaded) -> Outcome<graphc::plan::Profile> {
-    let runs = warm_up(loaded)?.min(MOST_PROFILED);
+    let runs = warm_up(loaded, &[])?.min(MOST_PROFILED);
     Ok(loaded.0.profile(loaded.1, (), runs)?)
 }
 
