@@ -54,7 +54,7 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use graphc_ir::program::Init;
+use graphc_ir::program::{Action, Init};
 use prost::Message;
 use prost::bytes::Bytes;
 
@@ -63,7 +63,7 @@ use self::tensors::Tensors;
 use self::translate::Translator;
 use self::write::Written;
 use crate::data::{write_atomically, write_safetensors};
-use crate::{Data, Error, Program, Result, nn};
+use crate::{Data, Error, Program, Result, TensorType, nn};
 
 /// The most that a protocol buffer can hold. Larger models keep their weights in other files.
 const MAX_BYTES: u64 = 1 << 31;
@@ -115,11 +115,10 @@ impl Importer {
         let outputs = boundary::outputs(main, &self.outputs).map_err(Error::usage)?;
 
         let import = || {
-            let opset = opset(&model)?;
             let functions = translate::functions(&model);
             let nodes = survey::needed(main, &outputs);
             survey::check_supported(&nodes, &functions)?;
-            let graph = Graph::default();
+            let (graph, opset) = (Graph::default(), opset(&model)?);
             let inputs = boundary::inputs(&graph, main, &self.dims)?;
             let translator = Translator { graph: &graph, tensors: &tensors, functions, opset };
             let outputs = translator.model(main, &nodes, &inputs, &outputs)?;
@@ -154,6 +153,17 @@ impl Imported {
     /// Its text therefore spells out every weight. [`save`](Self::save) keeps them apart.
     pub fn program(&self) -> &Program {
         &self.program
+    }
+
+    /// The name and type of each output, in order.
+    pub fn outputs(&self) -> impl Iterator<Item = (&str, TensorType)> {
+        let program = &self.program.inner;
+        program.statements.iter().filter_map(|statement| match &statement.action {
+            Action::Output { name, value } => {
+                Some((&**name, TensorType(program.ty(*value).clone())))
+            }
+            _ => None,
+        })
     }
 
     /// The model as a layer, whose variables have `name` and a dot before their own names.

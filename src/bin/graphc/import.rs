@@ -44,6 +44,9 @@ impl Import {
         for (name, ty) in program.inputs() {
             console::print(format_args!("input {name}: {ty}"))?;
         }
+        for (name, ty) in imported.outputs() {
+            console::print(format_args!("output {name}: {ty}"))?;
+        }
         let sizes = program.variables().map(|(_, ty)| ty.shape().iter().product::<usize>());
         console::print(format_args!(
             "wrote {}, and {} with {} numbers in {} tensors",

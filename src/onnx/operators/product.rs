@@ -19,7 +19,12 @@ pub fn operators() -> Vec<Operator> {
 
 fn gemm<'g>(node: &Node<'_, 'g>) -> Attempt<Value<'g>> {
     let oriented = |index, name| {
-        node.input(index)?.permute(if node.flag(name, false) { &[1, 0] } else { &[0, 1] })
+        let x = node.input(index)?;
+        if node.flag(name, false) {
+            x.permute(&(0..x.rank()).rev().collect::<Vec<_>>())
+        } else {
+            Ok(x)
+        }
     };
     let (a, alpha, beta) =
         (oriented(0, "transA")?, node.float("alpha", 1.0), node.float("beta", 1.0));

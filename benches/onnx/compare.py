@@ -1,0 +1,224 @@
+"""Compares imported models with onnxruntime, and one fine-tuning step of each with PyTorch.
+
+    cargo build --workspace --bins --example finetune
+    python benches/onnx/compare.py --target target/debug
+
+It needs torch, timm, transformers, onnx, onnxscript, onnxruntime and safetensors, and downloads
+ResNet-18 and MiniLM from Hugging Face. Both sides use every core that the process may. It prints a
+Markdown table, and fails if a difference is past its bound.
+"""
+
+import argparse
+import copy
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+import onnxruntime  # type: ignore[import-untyped]
+import timm
+import torch
+import transformers
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+BOUND = 1e-4
+CLASSES = 10
+# So large that a change in a weight shows the gradient's digits, not the weight's rounding.
+CHECKED_RATE = 16.0
+TIMED_RATE = 1e-4
+THREADS = len(os.sched_getaffinity(0))
+
+
+@dataclass
+class Case:
+    name: str
+    file: Path
+    dims: dict[str, int]
+    inputs: dict[str, Tensor]
+    # The ONNX name of the value that the new head reads.
+    features: str
+    body: nn.Module
+    forward: Callable[[nn.Module, dict[str, Tensor]], Tensor]
+
+    def dim_options(self) -> list[str]:
+        return [f"--dim={name}={size}" for name, size in self.dims.items()]
+
+
+@dataclass
+class Row:
+    task: str
+    difference: float
+    bound: float
+    own_ms: float
+    peer_ms: float
+
+
+def resnet(folder: Path, batch: int, keep_norms: bool) -> Case:
+    """The exporter folds each batch norm into its convolution, unless it is told not to optimize."""
+    net = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    images, file = torch.randn(batch, 3, 224, 224), folder / "resnet18.onnx"
+    torch.onnx.export(
+        net, (images,), file, input_names=["images"], optimize=not keep_norms, verbose=False
+    )
+    features = onnx.load(file).graph.node[-1].input[0]
+    net.fc = nn.Identity()
+    name = f"ResNet-18, batch {batch}"
+    return Case(name, file, {}, {"images": images}, features, net, lambda m, x: m(x["images"]))
+
+
+def minilm(batch: int, length: int) -> Case:
+    file = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    net = transformers.AutoModel.from_pretrained(
+        "sentence-transformers/all-MiniLM-L6-v2", add_pooling_layer=False
+    ).eval()
+    lengths = torch.randint(length // 2, length + 1, (batch, 1))
+    inputs = {
+        "input_ids": torch.randint(1000, 30000, (batch, length)),
+        "attention_mask": (torch.arange(length) < lengths).long(),
+        "token_type_ids": torch.randint(0, 2, (batch, length)),
+    }
+    return Case(
+        f"MiniLM, batch {batch} of {length} tokens",
+        file,
+        {"batch_size": batch, "sequence_length": length},
+        inputs,
+        "last_hidden_state",
+        net,
+        lambda m, x: m(**x).last_hidden_state[:, 0],
+    )
+
+
+def run(*command: object) -> str:
+    return subprocess.check_output([str(word) for word in command], text=True)
+
+
+def median_ms(work: Callable[[], object], runs: int) -> float:
+    times = []
+    for _ in range(2 + runs):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[2:]) * 1e3
+
+
+def difference(found: dict[str, Tensor], expected: dict[str, Tensor]) -> float:
+    """The largest difference, as a share of the largest expected element."""
+    errors = torch.stack([(found[name] - value).abs().max() for name, value in expected.items()])
+    return float(errors.max() / max(float(value.abs().max()) for value in expected.values()))
+
+
+def inference(case: Case, target: Path, folder: Path, runs: int) -> Row:
+    graphc, program = target / "graphc", folder / "model.gir"
+    inputs, out = folder / "inputs.safetensors", folder / "outputs.safetensors"
+    save_file(case.inputs, inputs)
+    run(graphc, "import", case.file, "--out", program, *case.dim_options())
+    data = ["--data", program.with_suffix(".safetensors"), "--data", inputs]
+    run(graphc, "run", program, *data, "--out", out)
+    own_ms = json.loads(run(graphc, "bench", program, *data, "--steps", runs, "--json"))["step_ms"]
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    session = onnxruntime.InferenceSession(case.file, options)
+    feed = {name: value.numpy() for name, value in case.inputs.items()}
+    outputs = zip(session.get_outputs(), session.run(None, feed), strict=True)
+    expected = {output.name: torch.from_numpy(value) for output, value in outputs}
+    peer_ms = median_ms(lambda: session.run(None, feed), runs)
+    error = difference(load_file(out), expected)
+    return Row(f"{case.name}: inference, onnxruntime", error, BOUND, own_ms, peer_ms)
+
+
+class Tuning:
+    """What examples/finetune.rs does, in PyTorch. Only the head starts from graphc's weights."""
+
+    def __init__(
+        self, case: Case, start: dict[str, Tensor], labels: Tensor, dtype: torch.dtype, rate: float
+    ) -> None:
+        head = nn.Linear(start["head.weight"].shape[1], CLASSES)
+        head.load_state_dict({"weight": start["head.weight"], "bias": start["head.bias"]})
+        self.net = nn.ModuleDict({"body": copy.deepcopy(case.body), "head": head}).to(dtype)
+        self.opt = torch.optim.SGD(self.net.parameters(), lr=rate, momentum=0.9)
+        self.inputs = {k: x.to(dtype) if x.is_floating_point() else x for k, x in case.inputs.items()}
+        self.forward, self.labels = case.forward, labels
+
+    def step(self) -> Tensor:
+        logits = self.net["head"](self.forward(self.net["body"], self.inputs))
+        loss = nn.functional.cross_entropy(logits, self.labels)
+        self.opt.zero_grad()
+        torch.autograd.backward(loss)
+        self.opt.step()
+        return loss.detach()
+
+    def changes(self) -> tuple[float, dict[str, Tensor]]:
+        """The loss of one step, and what it adds to each parameter."""
+        before = {name: value.detach().clone() for name, value in self.net.named_parameters()}
+        loss = float(self.step())
+        return loss, {k: value.detach() - before[k] for k, value in self.net.named_parameters()}
+
+
+def fine_tuning(case: Case, target: Path, folder: Path, runs: int) -> Row:
+    labels = torch.randint(0, CLASSES, (len(next(iter(case.inputs.values()))),))
+    data, out = folder / "batches.safetensors", folder / "tuned.safetensors"
+    save_file({k: value[None] for k, value in (case.inputs | {"labels": labels}).items()}, data)
+
+    def tune(steps: int, rate: float) -> tuple[list[tuple[str, str]], dict[str, Tensor]]:
+        options = [f"--classes={CLASSES}", f"--features={case.features}", *case.dim_options()]
+        options += [f"--steps={steps}", f"--lr={rate}", f"--out={out}"]
+        log = run(target / "examples" / "finetune", case.file, data, *options)
+        return re.findall(r"loss (\S+) +(\S+) ms", log), load_file(out)
+
+    (_, start), (log, end) = tune(0, CHECKED_RATE), tune(1, CHECKED_RATE)
+    changes = {name: end[name] - start[name] for name in start}
+    loss, expected = Tuning(case, start, labels, torch.float32, CHECKED_RATE).changes()
+    _, exact = Tuning(case, start, labels, torch.float64, CHECKED_RATE).changes()
+    if strays := [name for name in changes if name not in expected and changes[name].any()]:
+        sys.exit(f"{case.name}: PyTorch does not train {strays}")
+    loss_error = abs(float(log[0][0]) - loss) / loss
+    print(
+        f"{case.name}: the loss differs by {loss_error:.1e}. Against PyTorch in double precision, "
+        f"the changes of {len(exact)} parameters differ by {difference(changes, exact):.1e} in "
+        f"graphc and by {difference(expected, exact):.1e} in PyTorch.",
+        file=sys.stderr,
+    )
+    error = max(difference(changes, expected), loss_error)
+    own_ms = statistics.median(float(ms) for _, ms in tune(2 + runs, TIMED_RATE)[0][2:])
+    peer_ms = median_ms(Tuning(case, start, labels, torch.float32, TIMED_RATE).step, runs)
+    return Row(f"{case.name}: fine-tuning step, PyTorch", error, BOUND, own_ms, peer_ms)
+
+
+def measure(target: Path, folder: Path, runs: int) -> Iterator[Row]:
+    for batch in (1, 8):
+        yield inference(resnet(folder, batch, keep_norms=False), target, folder, runs)
+        yield inference(minilm(batch, 128), target, folder, runs)
+    yield fine_tuning(resnet(folder, 8, keep_norms=True), target, folder, runs)
+    yield fine_tuning(minilm(8, 128), target, folder, runs)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--target", type=Path, default=Path("target/release"))
+    parser.add_argument("--runs", type=int, default=20, help="timed runs of each side")
+    options = parser.parse_args()
+    torch.manual_seed(0)
+    torch.set_num_threads(THREADS)
+    with tempfile.TemporaryDirectory() as folder:
+        rows = list(measure(options.target.resolve(), Path(folder), options.runs))
+    print(f"| task and peer, on {THREADS} threads | difference | graphc, ms | peer, ms |")
+    print("|---|---|---|---|")
+    for row in rows:
+        print(f"| {row.task} | {row.difference:.1e} | {row.own_ms:.1f} | {row.peer_ms:.1f} |")
+    if failed := [row.task for row in rows if not row.difference <= row.bound]:
+        sys.exit(f"past the bound: {failed}")
+
+
+if __name__ == "__main__":
+    main()
