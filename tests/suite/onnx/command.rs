@@ -1,0 +1,63 @@
+//! `graphc import`.
+
+use std::path::Path;
+use std::process::Command;
+
+use graphc::View;
+use graphc::data::{read_safetensors, write_safetensors};
+
+use super::model::*;
+
+/// The exit status, and all that was printed.
+fn graphc(folder: &Path, arguments: &str) -> (i32, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_graphc"));
+    let output = command.current_dir(folder).args(arguments.split(' ')).output().unwrap();
+    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+fn folder() -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let model = opset(18).input("input", FLOAT, "batch ?").floats("fc.weight", &[1, 2], &[1., 10.]);
+    model.nodes("output = Gemm input fc.weight; transB=1").output("output").write(folder.path());
+    folder
+}
+
+#[test]
+fn an_imported_program_runs_with_the_weights_beside_it() {
+    let folder = folder();
+    let folder = folder.path();
+    let (status, said) = graphc(folder, "import model.onnx --dim batch=2 --dim input:1=2 --out net.gir");
+    assert!(status == 0 && said.contains("output output: f32[2, 1]"), "{said}");
+    let input = View::new(&[1f32, 2., 3., 4.], &[2, 2]);
+    write_safetensors(folder.join("in"), [("input", input)]).unwrap();
+    for command in ["run net.gir --out out", "bench net.gir --steps 1"] {
+        let (status, said) = graphc(folder, &format!("{command} --data net.safetensors --data in"));
+        assert_eq!(status, 0, "{said}");
+    }
+    assert_close(read_safetensors(folder.join("out")).unwrap()["output"].view().as_slice(), &[21., 43.]);
+}
+
+#[test]
+fn a_failed_import_names_its_cause_and_writes_nothing() {
+    let folder = folder();
+    for (arguments, expected, cause) in [
+        ("model.onnx", 2, "give a size for `batch`, `input:1`"),
+        ("model.onnx --dim bach=2", 2, "no symbolic dimension `bach`; it has `batch`"),
+        ("model.onnx --dim batch=2 --dim input:1=2 --output outptu", 2, "did you mean `output`"),
+        ("model.onnx --dim batch=2 --dim input:1=3", 1, "the `Gemm` node `output`"),
+        ("lost.onnx", 2, "cannot read lost.onnx"),
+    ] {
+        let (status, said) = graphc(folder.path(), &format!("import {arguments} --out net.gir"));
+        assert!(status == expected && said.contains(cause), "{arguments}: {status}, {said}");
+    }
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn names_are_kept_where_gir_allows_them() {
+    let names = ["a:b", "a_b", "/layer.0/Add", "inf", "7", "x\n# y", "état"];
+    let model = names.iter().fold(opset(18), |model, name| model.input(name, FLOAT, "1"));
+    let imported = model.output("inf").import();
+    let found: Vec<_> = imported.program().inputs().map(|(name, _)| name).collect();
+    assert_eq!(found, ["a_b_1", "a_b", "layer.0.Add", "_inf", "_7", "x_y", "_état"]);
+}

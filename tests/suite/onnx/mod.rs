@@ -1,0 +1,9 @@
+//! Importing ONNX models, which the tests write themselves.
+
+mod command;
+mod external;
+mod fusion;
+mod model;
+mod operators;
+mod refusals;
+mod training;
