@@ -67,6 +67,7 @@ impl Tensors {
         let shape = shape.collect::<Result<Vec<_>, _>>().map_err(|_| "it has a negative size")?;
         let length = encoding.bytes_of(&shape)?;
         let bytes = if tensor.is_external {
+            self.spend(tensor.external_data.iter().map(|note| 1 + note.value.len()).sum())?;
             let place = Place::find(&self.model, &tensor.external_data, length)?;
             if self.opened.borrow_mut().insert(place.path.clone()) {
                 self.allowance

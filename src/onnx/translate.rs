@@ -13,6 +13,8 @@ use super::{Attempt, operators, proto};
 
 /// How deep functions and branches may nest.
 const MAX_DEPTH: usize = 32;
+/// How much of a name counts as one unit of work.
+const NAME_BYTES: usize = 128;
 /// Where PyTorch's exporter notes whether a tensor was a parameter or a buffer.
 const TORCH_KIND: &str = "pkg.torch.export.graph_signature.InputSpec.kind";
 /// An element below this is there to mask a score, and was not learnt.
@@ -106,7 +108,9 @@ impl<'m, 'g> Translator<'m, 'g> {
         if depth > MAX_DEPTH {
             refuse!("functions and branches nest more than {MAX_DEPTH} deep");
         }
-        self.graph.spend(1 + node.input.len() + node.output.len() + node.attribute.len())?;
+        let attribute_names = node.attribute.iter().flat_map(|own| [&own.name, &own.ref_attr_name]);
+        self.mention(node.input.iter().chain(&node.output).chain(attribute_names))?;
+        self.mention([&node.domain, &node.op_type, &node.overload])?;
         let inputs = node.input.iter().map(|name| self.look_up(name, scope));
         let inputs = inputs.collect::<Attempt<Vec<_>>>()?;
         let attributes = node.attribute.iter().filter_map(|own| match &*own.ref_attr_name {
@@ -131,7 +135,7 @@ impl<'m, 'g> Translator<'m, 'g> {
         depth: usize,
     ) -> Attempt<Vec<Bound<'g>>> {
         let proto::Function { input, output, attribute_proto, .. } = function;
-        self.graph.spend(input.len() + output.len() + attribute_proto.len())?;
+        self.mention(input.iter().chain(output).chain(attribute_proto.iter().map(|a| &a.name)))?;
         let given = call.inputs.into_iter().chain(std::iter::repeat(Bound::Absent));
         let defaults = attribute_proto.iter().map(|default| (&*default.name, default));
         let mut scope = Scope {
@@ -154,10 +158,18 @@ impl<'m, 'g> Translator<'m, 'g> {
         let name = if holds { "then_branch" } else { "else_branch" };
         let branch = node.required(name)?.g.as_deref().ok_or("a branch is not a graph")?;
         let proto::Graph { initializer, input, output, value_info, .. } = branch;
-        self.graph.spend(initializer.len() + input.len() + output.len() + value_info.len())?;
+        self.mention(initializer.iter().map(|tensor| &tensor.name))?;
+        for info in input.iter().chain(output).chain(value_info) {
+            self.mention(info.metadata_props.iter().map(|note| &note.key).chain([&info.name]))?;
+        }
         scope.add_stored(branch);
         branch.node.iter().try_for_each(|node| self.node(node, scope, depth))?;
         output.iter().map(|output| self.look_up(&output.name, scope)).collect()
+    }
+
+    /// Functions that call functions can repeat a node very often, so reading names counts as work.
+    fn mention(&self, names: impl IntoIterator<Item = &'m String>) -> Attempt<()> {
+        self.graph.spend(names.into_iter().map(|name| 1 + name.len() / NAME_BYTES).sum())
     }
 
     fn look_up(&self, name: &'m str, scope: &mut Scope<'m, 'g>) -> Attempt<Bound<'g>> {

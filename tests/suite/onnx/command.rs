@@ -12,7 +12,10 @@ use super::model::*;
 fn graphc(folder: &Path, arguments: &str) -> (i32, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_graphc"));
     let output = command.current_dir(folder).args(arguments.split(' ')).output().unwrap();
-    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    (
+        output.status.code().unwrap(),
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    )
 }
 
 fn folder() -> tempfile::TempDir {
@@ -26,7 +29,8 @@ fn folder() -> tempfile::TempDir {
 fn an_imported_program_runs_with_the_weights_beside_it() {
     let folder = folder();
     let folder = folder.path();
-    let (status, said) = graphc(folder, "import model.onnx --dim batch=2 --dim input:1=2 --out net.gir");
+    let (status, said) =
+        graphc(folder, "import model.onnx --dim batch=2 --dim input:1=2 --out net.gir");
     assert!(status == 0 && said.contains("output output: f32[2, 1]"), "{said}");
     let input = View::new(&[1f32, 2., 3., 4.], &[2, 2]);
     write_safetensors(folder.join("in"), [("input", input)]).unwrap();
@@ -34,7 +38,10 @@ fn an_imported_program_runs_with_the_weights_beside_it() {
         let (status, said) = graphc(folder, &format!("{command} --data net.safetensors --data in"));
         assert_eq!(status, 0, "{said}");
     }
-    assert_close(read_safetensors(folder.join("out")).unwrap()["output"].view().as_slice(), &[21., 43.]);
+    assert_close(
+        read_safetensors(folder.join("out")).unwrap()["output"].view().as_slice(),
+        &[21., 43.],
+    );
 }
 
 #[test]

@@ -8,9 +8,10 @@ use graphc::onnx::Importer;
 use super::model::*;
 
 fn model(properties: &[(&str, &str)]) -> Onnx {
-    let weight = properties.iter().fold(tensor("w", FLOAT, &[2]).int(14, 1), |weight, (key, value)| {
-        weight.bytes(13, message().bytes(1, key).bytes(2, value).0)
-    });
+    let weight =
+        properties.iter().fold(tensor("w", FLOAT, &[2]).int(14, 1), |weight, (key, value)| {
+            weight.bytes(13, message().bytes(1, key).bytes(2, value).0)
+        });
     opset(18).stored(weight).output("w")
 }
 
@@ -70,6 +71,10 @@ fn a_link_cannot_leave_the_folder_unless_the_model_goes_with_it() {
     for location in ["link.bin", "up/outside.bin"] {
         assert_refused(root.path(), &[("location", location)], "outside the model's folder");
     }
-    symlink(model(&[("location", "link.bin")]).write(root.path()), folder.join("cached.onnx")).unwrap();
-    assert_close(&run(&Importer::new().read(folder.join("cached.onnx")).unwrap(), &[]), &[1.0, 2.0]);
+    symlink(model(&[("location", "link.bin")]).write(root.path()), folder.join("cached.onnx"))
+        .unwrap();
+    assert_close(
+        &run(&Importer::new().read(folder.join("cached.onnx")).unwrap(), &[]),
+        &[1.0, 2.0],
+    );
 }

@@ -40,7 +40,8 @@ fn gelu_with_tanh_and_silu_are_found() {
 
 #[test]
 fn layer_norm_needs_the_last_axes() {
-    let model = || opset(11).number("two", 2.0).number("eps", 0.25).weight("w", &[3]).weight("b", &[3]);
+    let model =
+        || opset(11).number("two", 2.0).number("eps", 0.25).weight("w", &[3]).weight("b", &[3]);
     let nodes = |axis: i32| {
         format!(
             "m = ReduceMean x; axes=[{axis}]\n d = Sub x m\n p = Pow d two

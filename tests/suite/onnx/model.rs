@@ -180,9 +180,9 @@ pub fn wavy(count: usize) -> Vec<f32> {
 /// The first output, when each input has the first of `elements`.
 pub fn run(imported: &Imported, elements: &[f32]) -> ArrayD<f32> {
     let types: Vec<_> = imported.program().inputs().collect();
-    let inputs = types.iter().map(|(name, ty)| {
-        (*name, View::new(&elements[..ty.shape().iter().product()], ty.shape()))
-    });
+    let inputs = types
+        .iter()
+        .map(|(name, ty)| (*name, View::new(&elements[..ty.shape().iter().product()], ty.shape())));
     let mut model = Model::builder().threads(1);
     let step = model.load(imported.program());
     model.build().unwrap().run(step, &inputs.collect::<Vec<_>>()).unwrap().at(0).to_array()

@@ -16,7 +16,8 @@ fn check(model: Onnx, nodes: &str, shape: &[usize], expected: &[f32]) {
 
 #[test]
 fn shape_computations_leave_only_their_result() {
-    let model = opset(11).input("x", FLOAT, "batch 3 4").ints("first", &[], &[0]).list("rest", &[-1]);
+    let model =
+        opset(11).input("x", FLOAT, "batch 3 4").ints("first", &[], &[0]).list("rest", &[-1]);
     let nodes = "shape = Shape x
         batch = Gather shape first
         list = Unsqueeze batch; axes=[0]
@@ -89,7 +90,10 @@ fn convolutions_take_uneven_margins() {
 fn pools_take_uneven_margins_and_round_up() {
     let pool = |node, expected: &[f32]| check(x("1 1 4"), node, &[1, 1, expected.len()], expected);
     pool("y = AveragePool x; kernel_shape=[2] pads=[0,1]", &[0.5, 1.5, 2.5, 3.]);
-    pool("y = AveragePool x; kernel_shape=[2] pads=[0,1] count_include_pad=1", &[0.5, 1.5, 2.5, 1.5]);
+    pool(
+        "y = AveragePool x; kernel_shape=[2] pads=[0,1] count_include_pad=1",
+        &[0.5, 1.5, 2.5, 1.5],
+    );
     pool("y = MaxPool x; kernel_shape=[2] strides=[2] pads=[1,0] ceil_mode=1", &[0., 2., 3.]);
     pool("y unread = MaxPool x; kernel_shape=[3] strides=[2] ceil_mode=1", &[2., 3.]);
 }
@@ -117,14 +121,20 @@ fn products_transpose_scale_and_sum() {
 
 #[test]
 fn pieces_and_sequences_keep_their_order() {
-    check(x("5"), "a b = Split x; num_outputs=2\n y = Concat b a; axis=0", &[5], &[3., 4., 0., 1., 2.]);
+    check(
+        x("5"),
+        "a b = Split x; num_outputs=2\n y = Concat b a; axis=0",
+        &[5],
+        &[3., 4., 0., 1., 2.],
+    );
     let nodes = "rows = SplitToSequence x; keepdims=0\n y = SequenceAt rows last";
     check(x("2 2").ints("last", &[], &[-1]), nodes, &[2], &[2., 3.]);
 }
 
 #[test]
 fn attention_with_a_past_sees_all_of_it() {
-    let model = x("1 1 3 1").floats("new", &[1, 1, 2, 1], &[3., 4.]).floats("q", &[1, 1, 2, 1], &[0.; 2]);
+    let model =
+        x("1 1 3 1").floats("new", &[1, 1, 2, 1], &[3., 4.]).floats("q", &[1, 1, 2, 1], &[0.; 2]);
     check(model, "y = Attention q new new _ x x; is_causal=1", &[1, 1, 2, 1], &[1.5, 2.]);
 }
 

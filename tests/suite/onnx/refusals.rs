@@ -50,6 +50,16 @@ fn a_function_cannot_call_itself() {
 }
 
 #[test]
+fn functions_that_double_the_work_at_each_level_are_stopped() {
+    let long = "n".repeat(1 << 16);
+    let first = x("2").function("F0", &format!("{long} = Identity a\n b = Identity {long}"));
+    let model = (0..30).fold(first, |model, n| {
+        model.function(&format!("F{}", n + 1), &format!("t = local.F{n} a\n b = local.F{n} t"))
+    });
+    check(model, "y = local.F30 x", "too many operations");
+}
+
+#[test]
 fn a_huge_constant_is_not_computed_at_import() {
     let model = x("2").list("s", &[1 << 20, 1 << 19]).nodes("c = ConstantOfShape s\n y = Exp c");
     assert_eq!(model.output("y").import().program().variables().count(), 0);
@@ -66,7 +76,8 @@ fn deeply_nested_branches_do_not_overflow_the_stack() {
 
 #[test]
 fn every_truncated_file_is_refused() {
-    let (folder, whole) = (tempfile::tempdir().unwrap(), x("2").nodes("y = Relu x").output("y").file());
+    let (folder, whole) =
+        (tempfile::tempdir().unwrap(), x("2").nodes("y = Relu x").output("y").file());
     let path = folder.path().join("cut.onnx");
     for length in 0..whole.len() {
         std::fs::write(&path, &whole[..length]).unwrap();

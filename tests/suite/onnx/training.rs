@@ -50,9 +50,10 @@ fn tuned(body: &nn::Loaded) -> Vec<f32> {
     });
     let mut model = model.build().unwrap();
     let before = model.get(&body.params()[0]).unwrap().to_data();
-    model.run(train, (View::new(&wavy(36), &[2, 2, 3, 3]), [2i64, 0])).unwrap();
+    model.run(train, (View::new(&wavy(36), &[2, 2, 3, 3]), &[2i64, 0])).unwrap();
     assert_ne!(model.get(&body.params()[0]).unwrap().to_data(), before);
-    let mut after: Vec<_> = model.variables().filter(|(name, _)| name.starts_with("body")).collect();
+    let mut after: Vec<_> =
+        model.variables().filter(|(name, _)| name.starts_with("body")).collect();
     after.sort_by_key(|(name, _)| *name);
     after.iter().flat_map(|(_, view)| view.as_slice::<f32>()).copied().collect()
 }
