@@ -21,6 +21,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnxruntime  # type: ignore[import-untyped]
@@ -30,12 +31,15 @@ import transformers
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 BOUND = 1e-4
 CLASSES = 10
 # So large that a change in a weight shows the gradient's digits, not the weight's rounding.
 CHECKED_RATE = 16.0
 TIMED_RATE = 1e-4
+# How near to a kink an activation must be for rounding to decide its side.
+KINK = 1e-5
 THREADS = len(os.sched_getaffinity(0))
 
 
@@ -58,7 +62,6 @@ class Case:
 class Row:
     task: str
     difference: float
-    bound: float
     own_ms: float
     peer_ms: float
 
@@ -117,14 +120,19 @@ def difference(found: dict[str, Tensor], expected: dict[str, Tensor]) -> float:
     return float(errors.max() / max(float(value.abs().max()) for value in expected.values()))
 
 
-def inference(case: Case, target: Path, folder: Path, runs: int) -> Row:
-    graphc, program = target / "graphc", folder / "model.gir"
-    inputs, out = folder / "inputs.safetensors", folder / "outputs.safetensors"
+def run_imported(case: Case, target: Path, folder: Path, *options: str) -> list[object]:
+    """Writes `outputs.safetensors`, and gives the arguments that name the program and its data."""
+    program, inputs = folder / "model.gir", folder / "inputs.safetensors"
     save_file(case.inputs, inputs)
-    run(graphc, "import", case.file, "--out", program, *case.dim_options())
-    data = ["--data", program.with_suffix(".safetensors"), "--data", inputs]
-    run(graphc, "run", program, *data, "--out", out)
-    own_ms = json.loads(run(graphc, "bench", program, *data, "--steps", runs, "--json"))["step_ms"]
+    run(target / "graphc", "import", case.file, "--out", program, *case.dim_options(), *options)
+    step: list[object] = [program, "--data", program.with_suffix(".safetensors"), "--data", inputs]
+    run(target / "graphc", "run", *step, "--out", folder / "outputs.safetensors")
+    return step
+
+
+def inference(case: Case, target: Path, folder: Path, runs: int) -> Row:
+    step = run_imported(case, target, folder)
+    own_ms = json.loads(run(target / "graphc", "bench", *step, "--steps", runs, "--json"))["step_ms"]
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
@@ -133,22 +141,66 @@ def inference(case: Case, target: Path, folder: Path, runs: int) -> Row:
     outputs = zip(session.get_outputs(), session.run(None, feed), strict=True)
     expected = {output.name: torch.from_numpy(value) for output, value in outputs}
     peer_ms = median_ms(lambda: session.run(None, feed), runs)
-    error = difference(load_file(out), expected)
-    return Row(f"{case.name}: inference, onnxruntime", error, BOUND, own_ms, peer_ms)
+    error = difference(load_file(folder / "outputs.safetensors"), expected)
+    return Row(f"{case.name}: inference, onnxruntime", error, own_ms, peer_ms)
+
+
+def relu_results(case: Case, target: Path, folder: Path) -> list[Tensor]:
+    names = [node.output[0] for node in onnx.load(case.file).graph.node if node.op_type == "Relu"]
+    if not names:
+        return []
+    run_imported(case, target, folder, *(f"--output={name}" for name in names))
+    results = load_file(folder / "outputs.safetensors")
+    return [results[name] for name in names]
+
+
+class SameSides(TorchFunctionMode):
+    """Makes PyTorch take graphc's side of each kink that an element lies on, within rounding.
+
+    A gradient jumps at a ReLU's zero and at a tie in a pool, and among millions of elements a few
+    fall on either side by the order of a sum. Any other disagreement still shows.
+    """
+
+    def __init__(self, relu_results: list[Tensor]) -> None:
+        super().__init__()
+        self.results, self.latest, self.changed = iter(relu_results), torch.empty(0), 0
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        if func is nn.functional.relu:
+            x, self.latest = args[0], next(self.results)
+            return x * self.choose(x.abs() < KINK, self.latest > 0, x > 0)
+        if func is nn.functional.max_pool2d:
+            options = (kwargs or {}) | {"return_indices": True}
+            most, own = func(*args, **options)
+            theirs = func(self.latest, *args[1:], **options)[1]
+
+            def picked(places: Tensor) -> Tensor:
+                x: Tensor = args[0]
+                return x.flatten(2).gather(2, places.flatten(2)).view_as(places)
+
+            return picked(self.choose(most - picked(theirs) < KINK, theirs, own))
+        return func(*args, **(kwargs or {}))
+
+    def choose(self, is_on_kink: Tensor, theirs: Tensor, own: Tensor) -> Tensor:
+        self.changed += int((is_on_kink & (theirs != own)).sum())
+        return torch.where(is_on_kink, theirs, own)
 
 
 class Tuning:
     """What examples/finetune.rs does, in PyTorch. Only the head starts from graphc's weights."""
 
-    def __init__(
-        self, case: Case, start: dict[str, Tensor], labels: Tensor, dtype: torch.dtype, rate: float
-    ) -> None:
+    def __init__(self, case: Case, start: dict[str, Tensor], labels: Tensor, rate: float) -> None:
         head = nn.Linear(start["head.weight"].shape[1], CLASSES)
         head.load_state_dict({"weight": start["head.weight"], "bias": start["head.bias"]})
-        self.net = nn.ModuleDict({"body": copy.deepcopy(case.body), "head": head}).to(dtype)
+        self.net = nn.ModuleDict({"body": copy.deepcopy(case.body), "head": head})
         self.opt = torch.optim.SGD(self.net.parameters(), lr=rate, momentum=0.9)
-        self.inputs = {k: x.to(dtype) if x.is_floating_point() else x for k, x in case.inputs.items()}
-        self.forward, self.labels = case.forward, labels
+        self.forward, self.inputs, self.labels = case.forward, case.inputs, labels
 
     def step(self) -> Tensor:
         logits = self.net["head"](self.forward(self.net["body"], self.inputs))
@@ -178,21 +230,23 @@ def fine_tuning(case: Case, target: Path, folder: Path, runs: int) -> Row:
 
     (_, start), (log, end) = tune(0, CHECKED_RATE), tune(1, CHECKED_RATE)
     changes = {name: end[name] - start[name] for name in start}
-    loss, expected = Tuning(case, start, labels, torch.float32, CHECKED_RATE).changes()
-    _, exact = Tuning(case, start, labels, torch.float64, CHECKED_RATE).changes()
+    loss, plain = Tuning(case, start, labels, CHECKED_RATE).changes()
+    guided, sides = Tuning(case, start, labels, CHECKED_RATE), SameSides(relu_results(case, target, folder))
+    with sides:
+        _, expected = guided.changes()
     if strays := [name for name in changes if name not in expected and changes[name].any()]:
         sys.exit(f"{case.name}: PyTorch does not train {strays}")
     loss_error = abs(float(log[0][0]) - loss) / loss
     print(
-        f"{case.name}: the loss differs by {loss_error:.1e}. Against PyTorch in double precision, "
-        f"the changes of {len(exact)} parameters differ by {difference(changes, exact):.1e} in "
-        f"graphc and by {difference(expected, exact):.1e} in PyTorch.",
+        f"{case.name}: the loss differs by {loss_error:.1e}. The changes of {len(plain)} parameters "
+        f"differ by {difference(changes, plain):.1e}, and by {difference(changes, expected):.1e} "
+        f"once PyTorch takes graphc's side at {sides.changed} kinks.",
         file=sys.stderr,
     )
     error = max(difference(changes, expected), loss_error)
     own_ms = statistics.median(float(ms) for _, ms in tune(2 + runs, TIMED_RATE)[0][2:])
-    peer_ms = median_ms(Tuning(case, start, labels, torch.float32, TIMED_RATE).step, runs)
-    return Row(f"{case.name}: fine-tuning step, PyTorch", error, BOUND, own_ms, peer_ms)
+    peer_ms = median_ms(Tuning(case, start, labels, TIMED_RATE).step, runs)
+    return Row(f"{case.name}: fine-tuning step, PyTorch", error, own_ms, peer_ms)
 
 
 def measure(target: Path, folder: Path, runs: int) -> Iterator[Row]:
@@ -208,6 +262,7 @@ def main() -> None:
     parser.add_argument("--target", type=Path, default=Path("target/release"))
     parser.add_argument("--runs", type=int, default=20, help="timed runs of each side")
     options = parser.parse_args()
+    transformers.logging.set_verbosity_error()
     torch.manual_seed(0)
     torch.set_num_threads(THREADS)
     with tempfile.TemporaryDirectory() as folder:
@@ -216,7 +271,7 @@ def main() -> None:
     print("|---|---|---|---|")
     for row in rows:
         print(f"| {row.task} | {row.difference:.1e} | {row.own_ms:.1f} | {row.peer_ms:.1f} |")
-    if failed := [row.task for row in rows if not row.difference <= row.bound]:
+    if failed := [row.task for row in rows if not row.difference <= BOUND]:
         sys.exit(f"past the bound: {failed}")
 
 
