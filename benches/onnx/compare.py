@@ -132,7 +132,9 @@ def run_imported(case: Case, target: Path, folder: Path, *options: str) -> list[
 
 def inference(case: Case, target: Path, folder: Path, runs: int) -> Row:
     step = run_imported(case, target, folder)
-    own_ms = json.loads(run(target / "graphc", "bench", *step, "--steps", runs, "--json"))["step_ms"]
+    own_ms = json.loads(run(target / "graphc", "bench", *step, "--steps", runs, "--json"))[
+        "step_ms"
+    ]
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
@@ -231,7 +233,10 @@ def fine_tuning(case: Case, target: Path, folder: Path, runs: int) -> Row:
     (_, start), (log, end) = tune(0, CHECKED_RATE), tune(1, CHECKED_RATE)
     changes = {name: end[name] - start[name] for name in start}
     loss, plain = Tuning(case, start, labels, CHECKED_RATE).changes()
-    guided, sides = Tuning(case, start, labels, CHECKED_RATE), SameSides(relu_results(case, target, folder))
+    guided, sides = (
+        Tuning(case, start, labels, CHECKED_RATE),
+        SameSides(relu_results(case, target, folder)),
+    )
     with sides:
         _, expected = guided.changes()
     if strays := [name for name in changes if name not in expected and changes[name].any()]:
@@ -262,7 +267,6 @@ def main() -> None:
     parser.add_argument("--target", type=Path, default=Path("target/release"))
     parser.add_argument("--runs", type=int, default=20, help="timed runs of each side")
     options = parser.parse_args()
-    transformers.logging.set_verbosity_error()
     torch.manual_seed(0)
     torch.set_num_threads(THREADS)
     with tempfile.TemporaryDirectory() as folder:

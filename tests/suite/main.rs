@@ -12,3 +12,5 @@ mod support;
 
 mod budget;
 mod onnx;
+mod report;
+mod support;
