@@ -23,8 +23,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import onnx
-import onnxruntime  # type: ignore[import-untyped]
+import onnxruntime
 import timm
 import torch
 import transformers
@@ -32,6 +31,8 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+
+import onnx
 
 BOUND = 1e-4
 CLASSES = 10
@@ -70,9 +71,7 @@ def resnet(folder: Path, batch: int, keep_norms: bool) -> Case:
     """The exporter folds each batch norm into its convolution, unless it is told not to optimize."""
     net = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     images, file = torch.randn(batch, 3, 224, 224), folder / "resnet18.onnx"
-    torch.onnx.export(
-        net, (images,), file, input_names=["images"], optimize=not keep_norms, verbose=False
-    )
+    torch.onnx.export(net, (images,), file, input_names=["images"], optimize=not keep_norms, verbose=False)
     features = onnx.load(file).graph.node[-1].input[0]
     net.fc = nn.Identity()
     name = f"ResNet-18, batch {batch}"
@@ -132,9 +131,7 @@ def run_imported(case: Case, target: Path, folder: Path, *options: str) -> list[
 
 def inference(case: Case, target: Path, folder: Path, runs: int) -> Row:
     step = run_imported(case, target, folder)
-    own_ms = json.loads(run(target / "graphc", "bench", *step, "--steps", runs, "--json"))[
-        "step_ms"
-    ]
+    own_ms = json.loads(run(target / "graphc", "bench", *step, "--steps", runs, "--json"))["step_ms"]
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
