@@ -12,5 +12,3 @@ mod support;
 
 mod budget;
 mod onnx;
-mod report;
-mod support;
