@@ -64,6 +64,8 @@ impl Step<'_> {
         Ok(Timings { stages, labels: labels.collect() })
     }
 
+    /// # Safety
+    /// As for [`Self::run`].
     unsafe fn observe(
         &self,
         pool: &mut Pool,
@@ -94,6 +96,8 @@ impl Step<'_> {
         first.map_or(Ok(()), |(_, failure)| Err(failure))
     }
 
+    /// # Safety
+    /// As for [`Self::run`]. The stages before this task's are over, and no later one has begun.
     unsafe fn task(
         &self,
         task: usize,
@@ -121,6 +125,8 @@ impl Step<'_> {
         Ok(())
     }
 
+    /// # Safety
+    /// `args` are those of a call in the tables, whose task is running.
     unsafe fn call(&self, callee: Callee, args: &[usize]) -> Result<(), Failure> {
         // SAFETY: passed on from the caller.
         unsafe {

@@ -128,11 +128,15 @@ pub(crate) unsafe fn call(
     Ok(())
 }
 
+/// # Safety
+/// `count` aligned elements lie at `address`, and nothing writes them while the slice lives.
 unsafe fn read<'a, T>(address: usize, count: usize) -> &'a [T] {
     // SAFETY: as for `call`. An empty buffer may have any address.
     if count == 0 { &[] } else { unsafe { slice::from_raw_parts(address as *const T, count) } }
 }
 
+/// # Safety
+/// `count` aligned elements lie at `address`, and nothing else uses them while the slice lives.
 unsafe fn write<'a, T>(address: usize, count: usize) -> &'a mut [T] {
     if count == 0 {
         &mut []
@@ -142,6 +146,8 @@ unsafe fn write<'a, T>(address: usize, count: usize) -> &'a mut [T] {
     }
 }
 
+/// # Safety
+/// `count` aligned elements lie at each address. The two may overlap.
 unsafe fn copy<T>(source: usize, destination: usize, count: usize) {
     if source != destination && count > 0 {
         // SAFETY: as for `call`.

@@ -49,7 +49,8 @@ struct Loaded {
 }
 
 /// # Safety
-/// `image` comes from an object file of graphc's, and `error` is null or can be written.
+/// `image` comes from an object file of graphc's and outlives the runner, and `error` is null or
+/// can be written.
 #[cfg_attr(feature = "c-symbols", unsafe(no_mangle))]
 pub unsafe extern "C" fn graphc_open(
     image: &Image,
@@ -67,7 +68,8 @@ pub extern "C" fn graphc_close(runner: Option<Box<Runner>>) {
 
 /// # Safety
 /// The arena, the variables and each input have the sizes that the header gives, none overlaps
-/// another that is written, and nothing else uses them or the runner until this returns.
+/// another that is written, and nothing else uses them or the runner until this returns. `inputs`
+/// has a pointer for each input, and `error` is null or can be written.
 #[cfg_attr(feature = "c-symbols", unsafe(no_mangle))]
 pub unsafe extern "C" fn graphc_run(
     runner: Option<&mut Runner>,
@@ -92,6 +94,8 @@ pub unsafe extern "C" fn graphc_run(
 }
 
 impl Runner {
+    /// # Safety
+    /// `image` comes from an object file of graphc's.
     unsafe fn new(image: &Image, threads: usize) -> Result<Self, String> {
         // SAFETY: the object file holds this many bytes there.
         let bytes =
@@ -120,6 +124,8 @@ impl Runner {
 }
 
 impl Loaded {
+    /// # Safety
+    /// As for [`graphc_run`].
     unsafe fn run(
         &mut self,
         pool: &mut Pool,
