@@ -1,4 +1,4 @@
-//! The commands that time a step on the data of its initialisers: `bench` and `profile`.
+//! The commands that time a step: `bench` and `profile`.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
