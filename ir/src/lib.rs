@@ -28,10 +28,12 @@ macro_rules! entity {
         pub struct $name(u32);
 
         impl $name {
+            #[inline]
             pub fn new(index: usize) -> Self {
                 Self(u32::try_from(index).expect("the size limits keep every table under 2^32 entries"))
             }
 
+            #[inline]
             pub fn index(self) -> usize {
                 self.0 as usize
             }

@@ -21,11 +21,6 @@ use crate::Isa;
 use crate::form::Nest;
 use crate::vector::{Format, Function, Width};
 
-#[doc(hidden)]
-pub fn tuned(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
-}
-
 /// A nest with fewer operations than this gains nothing from full vectors.
 const HOT_OPERATIONS: usize = 256;
 

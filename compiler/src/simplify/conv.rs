@@ -134,8 +134,9 @@ impl Rewriter<'_> {
     ) -> Value {
         let (from, kernel) = (self.shape(features), self.shape(weight));
         let tiles = |axis: usize| {
-            (conv.stride[axis], conv.padding[axis], conv.dilation[axis]) == (kernel[2 + axis], 0, 1)
-                && from[2 + axis] * conv.stride[axis] == shape[2 + axis]
+            (conv.padding[axis], conv.dilation[axis]) == (0, 1)
+                && (conv.stride[axis] == kernel[2 + axis] || from[2 + axis] == 1)
+                && from[2 + axis] * kernel[2 + axis] == shape[2 + axis]
         };
         if tiles(0) && tiles(1) {
             return self.conv_patches(conv.groups, features, weight, shape);

@@ -174,6 +174,7 @@ impl Graph {
 impl Index<Value> for Graph {
     type Output = Node;
 
+    #[inline]
     fn index(&self, value: Value) -> &Node {
         &self.nodes[value.index()]
     }

@@ -37,14 +37,18 @@ pub fn write(writer: &mut Writer, nest: &Nest, scratch: usize) {
     if let Some(packed) = &plan.packed {
         operands[plan.resident] = place(packed);
     }
+    if let Some(gathered) = &plan.gathered {
+        operands[1 - plan.resident] = place(gathered);
+    }
     let stage = plan.staged.as_ref().map(place);
 
     let sized = |access| (access, shape.ty.bytes());
     let outer = Motion::new(shape.operands.map(sized).into_iter().chain(analysis::accesses(nest)));
     let results = analysis::accesses(nest).filter(|_| stage.is_none());
     let inner = Motion::new(operands.iter().chain(&stage).map(sized).chain(results));
+    let panels = Motion::new([shape.operands[plan.resident]].into_iter().chain(&stage).map(sized));
     let dtype = nest.product.as_ref().expect("the nest has a product").dtype;
-    Product { shape, plan, dtype, operands, stage, outer, inner }.write(writer);
+    Product { shape, plan, dtype, operands, stage, outer, panels, inner }.write(writer);
 }
 
 struct Product<'a> {
@@ -54,8 +58,9 @@ struct Product<'a> {
     /// What the inner loop reads: the operands, or a packed copy in the place of one.
     operands: [Access; 2],
     stage: Option<Access>,
-    /// From block to block, and within a block.
+    /// From block to block, from panel to panel of a block, and within a panel.
     outer: Motion,
+    panels: Motion,
     inner: Motion,
 }
 
@@ -85,16 +90,24 @@ impl Product<'_> {
         let stage = Access { arg: stage.arg, strides: stage.strides[free.clone()].into() };
         self.fill(writer, &rows[free], stage, zero);
         writer.walk(&self.outer, &plan.depth_axes, rows, &plan.block, &mut |writer, block| {
-            self.pack(writer, block);
-            self.tiles(writer, block);
+            if plan.gathered.is_some() {
+                self.copy(writer, 1 - plan.resident, block);
+            }
+            writer.walk(&self.panels, &plan.panel_axes, block, &plan.tile, &mut |writer, panel| {
+                self.pack(writer, panel);
+                self.tiles(writer, panel);
+            });
         });
     }
 
     fn pack(&self, writer: &mut Writer, block: &[usize]) {
-        if self.plan.packed.is_none() {
-            return;
+        if self.plan.packed.is_some() {
+            self.copy(writer, self.plan.resident, block);
         }
-        let side = self.plan.resident;
+    }
+
+    /// Copies an operand's part of a block to the scratch memory.
+    fn copy(&self, writer: &mut Writer, side: usize, block: &[usize]) {
         let (source, copy) = (self.shape.operands[side], &self.operands[side]);
         let mut axes: Vec<_> = (0..block.len()).filter(|&axis| copy.strides[axis] != 0).collect();
         axes.sort_by_key(|&axis| -copy.strides[axis]);

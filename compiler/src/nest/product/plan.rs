@@ -14,6 +14,13 @@ const WAITING_BYTES: usize = 48 << 10;
 const MANY_USES: usize = 6;
 /// Lines a large power of two apart share their sets, so only those within this span stay cached.
 const CROWDED_SPAN_BYTES: usize = 256 << 10;
+/// Steps of depth this far apart defeat the processor's own prefetching.
+const SCATTERED_PITCH_BYTES: usize = 1 << 10;
+/// An operand larger than this comes from the last cache each time that it is read.
+const LARGE_OPERAND_BYTES: usize = 1 << 20;
+/// A gathered block has this many rows, and as many panels as give this much of sums.
+const GATHERED_ROWS: usize = 160;
+const GATHERED_SUMS_BYTES: usize = 160 << 10;
 /// Sums that only wait for their epilogue stay within this much of the first-level cache.
 const STAGE_BYTES: usize = 12 << 10;
 /// No register takes more terms than this, which bounds the rounding error.
@@ -49,6 +56,8 @@ pub struct Plan {
     pub stretch: Option<usize>,
     /// The copy of the resident operand's panel, if one is made.
     pub packed: Option<Layout>,
+    /// The copy of the other operand's block, if a block has several panels that share it.
+    pub gathered: Option<Layout>,
     /// Where the sums of a block go, unless the epilogue takes them from the registers.
     pub staged: Option<Layout>,
 }
@@ -77,22 +86,40 @@ impl Plan {
             ways: 1,
             stretch: None,
             packed: None,
+            gathered: None,
             staged: None,
         };
         plan.unroll(shape);
         let packs = plan.should_pack(shape);
         plan.block_depth(shape);
-        plan.block_rows(shape);
+        if packs && plan.should_gather(shape) {
+            plan.block_panels(shape);
+        } else {
+            plan.block_rows(shape);
+        }
         plan.stretch = prefetch::stretch(shape, &plan);
         if packs {
             let axes = plan.panel_axes.iter().chain(&plan.depth_axes).copied();
-            plan.packed = Some(plan.layout(shape, axes.filter(|&a| shape.varies(resident, a))));
+            let axes = axes.filter(|&a| shape.varies(resident, a));
+            plan.packed = Some(plan.layout(shape, &plan.one_panel(), axes));
         }
         plan
     }
 
     pub fn scratch_bytes(&self) -> usize {
-        self.packed.iter().chain(&self.staged).map(|layout| layout.bytes).sum()
+        self.packed
+            .iter()
+            .chain(&self.gathered)
+            .chain(&self.staged)
+            .map(|layout| layout.bytes)
+            .sum()
+    }
+
+    /// A block with only one of its panels.
+    pub fn one_panel(&self) -> Axes<usize> {
+        let mut block = self.block.clone();
+        self.panel_axes.iter().for_each(|&axis| block[axis] = self.tile[axis]);
+        block
     }
 
     pub fn inner_axis(&self) -> usize {
@@ -173,6 +200,41 @@ impl Plan {
         );
     }
 
+    /// Whether the passing operand is too large or too scattered to be read anew for each panel.
+    fn should_gather(&self, shape: &Shape) -> bool {
+        let (passing, bytes) = (1 - self.resident, shape.ty.bytes());
+        let Some(&row) = self.row_axes.last().filter(|_| self.panel_axes[..] == [self.vector])
+        else {
+            return false;
+        };
+        let pitch = shape.stride(passing, self.inner_axis()).unsigned_abs() * bytes;
+        let is_scattered = shape.stride(passing, row) == 1 && pitch >= SCATTERED_PITCH_BYTES;
+        let size = shape.elements(passing, &shape.extents) * bytes;
+        // A convolution's windows overlap, so it is smaller than it looks.
+        let is_large = self.depth_axes.len() == 1 && size > LARGE_OPERAND_BYTES;
+        self.cuts_depth(shape)
+            && !shape.varies(passing, self.vector)
+            && shape.extents[self.vector] > 2 * self.tile[self.vector]
+            && (is_large || (is_scattered && size > CROWDED_SPAN_BYTES))
+    }
+
+    /// Makes a block of several panels, which all read one copy of the passing operand's part.
+    fn block_panels(&mut self, shape: &Shape) {
+        let (passing, bytes) = (1 - self.resident, shape.ty.bytes());
+        let rows: usize = self.row_axes.iter().map(|&axis| self.tile[axis]).product();
+        self.block = grow(&self.block, &shape.extents, &self.row_axes, GATHERED_ROWS / rows);
+        let rows: usize = self.row_axes.iter().map(|&axis| self.block[axis]).product();
+        let panels = GATHERED_SUMS_BYTES / (rows * self.tile[self.vector] * bytes);
+        self.block = grow(&self.block, &shape.extents, &self.panel_axes, panels);
+        self.staged =
+            Some(spread(&self.block, &[&self.row_axes[..], &self.panel_axes].concat(), bytes));
+
+        let mut axes: Axes<usize> =
+            (0..shape.extents.len()).filter(|&axis| shape.varies(passing, axis)).collect();
+        axes.sort_by_key(|&axis| std::cmp::Reverse(shape.stride(passing, axis).unsigned_abs()));
+        self.gathered = Some(spread(&self.block, &axes, bytes));
+    }
+
     fn block_rows(&mut self, shape: &Shape) {
         let nest = shape.nest;
         let runs_along =
@@ -185,27 +247,41 @@ impl Plan {
             return;
         }
         let axes: Axes<usize> = self.row_axes.iter().chain(&self.panel_axes).copied().collect();
-        let tile_bytes = self.layout(shape, axes.iter().copied()).bytes;
+        let tile_bytes = self.layout(shape, &self.block, axes.iter().copied()).bytes;
         let room = match (cuts_depth, in_lanes) {
             (true, _) => WAITING_BYTES,
             (false, true) => tile_bytes,
             (false, false) => STAGE_BYTES,
         };
         self.block = grow(&self.block, &shape.extents, &self.row_axes, room / tile_bytes);
-        self.staged = Some(self.layout(shape, axes.into_iter()));
+        self.staged = Some(self.layout(shape, &self.block, axes.into_iter()));
     }
 
     /// Lays out a block along `axes`, outermost first, with whole vectors innermost.
-    fn layout(&self, shape: &Shape, axes: impl Iterator<Item = usize>) -> Layout {
+    fn layout(&self, shape: &Shape, block: &[usize], axes: impl Iterator<Item = usize>) -> Layout {
         let mut axes: Axes<usize> = axes.collect();
         axes.sort_by_key(|&axis| axis == self.vector);
-        let mut strides = Axes::from_elem(0, shape.extents.len());
-        let mut elements = 1;
-        for &axis in axes.iter().rev() {
-            strides[axis] = elements as isize;
-            let unit = if axis == self.vector { shape.format.lanes() } else { 1 };
-            elements *= self.block[axis].next_multiple_of(unit);
-        }
-        Layout { strides, bytes: (elements * shape.ty.bytes()).next_multiple_of(LINE_BYTES) }
+        let mut block: Axes<usize> = block.into();
+        block[self.vector] = block[self.vector].next_multiple_of(shape.format.lanes());
+        dense(&block, &axes, shape.ty.bytes())
     }
+}
+
+fn dense(block: &[usize], axes: &[usize], bytes: usize) -> Layout {
+    let mut strides = Axes::from_elem(0, block.len());
+    let mut elements = 1;
+    for &axis in axes.iter().rev() {
+        strides[axis] = elements as isize;
+        elements *= block[axis];
+    }
+    Layout { strides, bytes: (elements * bytes).next_multiple_of(LINE_BYTES) }
+}
+
+/// Gives the innermost axis an odd number of lines, so that the rows use every set of a cache.
+fn spread(block: &[usize], axes: &[usize], bytes: usize) -> Layout {
+    let mut block: Axes<usize> = block.into();
+    if let Some(&inner) = axes.last() {
+        block[inner] = ((block[inner] * bytes).div_ceil(LINE_BYTES) | 1) * LINE_BYTES / bytes;
+    }
+    dense(&block, axes, bytes)
 }
