@@ -30,7 +30,8 @@ impl Tensor {
 
     /// The gradient of this scalar with respect to each target, touching no accumulator.
     ///
-    /// The results can be differentiated again, to any order.
+    /// The results can be differentiated again, to any order. The target `param.get()` stands for
+    /// the parameter, wherever the step has used it.
     ///
     /// ```
     /// # use graphc::{Model, Tensor};

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use graphc_ir::diagnostic::{Code, Diagnostic};
 use graphc_ir::program::{Arg, Arguments, Builder, DeclId, DeclKind, Declaration};
-use graphc_ir::program::{Operand, OptimizerId, Program};
+use graphc_ir::program::{LocalId, Operand, OptimizerId, Program};
 use graphc_ir::{Data, Span, TensorType};
 
 use super::scopes::Scopes;
@@ -39,6 +39,8 @@ pub struct Recorder {
     /// By address. Each is held, so that no other takes its address. `None` after a mistake.
     variables: HashMap<usize, (Variable, Option<DeclId>)>,
     optimizers: HashMap<usize, (Optimizer, Option<OptimizerId>)>,
+    /// The parameter that each of these locals was read from.
+    param_reads: HashMap<LocalId, DeclId>,
 }
 
 impl Recorder {
@@ -51,6 +53,7 @@ impl Recorder {
             files: HashMap::new(),
             variables: HashMap::new(),
             optimizers: HashMap::new(),
+            param_reads: HashMap::new(),
         }
     }
 
@@ -85,7 +88,10 @@ impl Recorder {
         at: Caller,
     ) -> Vec<Tensor> {
         let positional: Vec<Given> = positional.iter().map(|argument| argument.give()).collect();
-        let arguments = self.arguments(&positional, keywords, variables, at);
+        let mut arguments = self.arguments(&positional, keywords, variables, at);
+        if let ("grad", [_, Arg::List(targets)]) = (name, &mut arguments.positional[..]) {
+            targets.iter_mut().for_each(|target| self.aim_at_param(target));
+        }
         let span = self.span(at);
         self.builder.set_no_grad(self.scopes.no_grad);
         let Some(results) = self.builder.call(name, arguments, span) else { return Vec::new() };
@@ -97,7 +103,11 @@ impl Recorder {
         let operand = self.variable(variable, Use::Read, at).map(|operand| match operand {
             Operand::Declared(declared) => {
                 let span = self.span(at);
-                Operand::Local(self.builder.read(declared, span))
+                let local = self.builder.read(declared, span);
+                if self.builder.program()[declared].kind == DeclKind::Param {
+                    self.param_reads.insert(local, declared);
+                }
+                Operand::Local(local)
             }
             detached @ Operand::Local(_) => detached,
         });
@@ -155,6 +165,15 @@ impl Recorder {
                 .iter()
                 .map(|(name, given)| (Arc::from(*name), resolve(given)))
                 .collect(),
+        }
+    }
+
+    /// A gradient for one read of a parameter would miss its other uses, such as a layer's own.
+    fn aim_at_param(&self, target: &mut Arg) {
+        if let Arg::Tensor(Operand::Local(local)) = target
+            && let Some(&param) = self.param_reads.get(local)
+        {
+            *target = Arg::Tensor(Operand::Declared(param));
         }
     }
 
