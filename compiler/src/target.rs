@@ -19,11 +19,10 @@ impl Isa {
         #[cfg(target_arch = "x86_64")]
         {
             use std::arch::is_x86_feature_detected as has;
-            if has!("avx512f") && has!("avx512dq") && has!("avx512bw") && has!("avx512vl") {
-                return Self::Avx512;
-            }
             if has!("avx2") && has!("fma") {
-                return Self::Avx2;
+                let is_wide =
+                    has!("avx512f") && has!("avx512dq") && has!("avx512bw") && has!("avx512vl");
+                return if is_wide { Self::Avx512 } else { Self::Avx2 };
             }
         }
         Self::Portable

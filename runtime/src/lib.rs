@@ -3,6 +3,7 @@
 //! This crate is internal to `graphc`: its interface may change in any release.
 
 mod buffer;
+mod capacity;
 mod denormals;
 mod executable;
 mod execute;
@@ -12,12 +13,14 @@ mod routine;
 pub mod standalone;
 pub mod table;
 
-pub use self::buffer::{ALIGNMENT, Buffer, OutOfMemory, machine_memory};
+pub use self::buffer::{Buffer, OutOfMemory};
+pub use self::capacity::machine_memory;
 pub use self::executable::{Executable, RunError, Source};
 pub use self::execute::{Kernel, Timings};
 pub use self::library::{LIBRARY_STRIDE, Library, LibraryFunction, library};
 pub use self::pool::{Pool, default_threads};
 pub use self::routine::{Exchange, Failure, Offender};
+pub use self::table::ALIGNMENT;
 
 /// Whether the code that calls a step's kernels was built with optimisation.
 pub const IS_OPTIMISED: bool = !cfg!(unoptimised);

@@ -108,7 +108,7 @@ impl Pool {
         let shares = tasks.min(shared.shares.len());
         self.round += 1;
         let round = self.round;
-        let _abort_on_panic = AbortOnPanic;
+        let guard = AbortOnPanic;
         // SAFETY: no round is open, so nothing reads the job. It is used only until the last share
         // is finished, and this function neither returns nor unwinds before that.
         unsafe {
@@ -133,13 +133,14 @@ impl Pool {
                 }
             }
         }
+        std::mem::forget(guard);
     }
 }
 
 impl Shared {
     fn work(&self, index: usize) {
         let _mode = FlushDenormals::new();
-        let _abort_on_panic = AbortOnPanic;
+        let guard = AbortOnPanic;
         let announcement = &self.board.announcement;
         let mut seen = 0;
         loop {
@@ -153,7 +154,7 @@ impl Shared {
             }
             seen = announcement.load(Acquire);
             if seen == STOP {
-                return;
+                return std::mem::forget(guard);
             }
             self.help(index, seen >> SHARE_BITS, seen as usize & MOST_SHARES);
         }
@@ -202,13 +203,12 @@ fn poll(ready: impl Fn() -> bool, now_and_then: impl Fn()) -> bool {
 }
 
 /// A panic in a round would leave the other threads with a dead job, or waiting for ever.
+/// Every normal way out forgets this guard.
 struct AbortOnPanic;
 
 impl Drop for AbortOnPanic {
     fn drop(&mut self) {
-        if thread::panicking() {
-            std::process::abort();
-        }
+        std::process::abort();
     }
 }
 
@@ -245,6 +245,23 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn a_round_can_run_while_its_caller_unwinds() {
+        struct RunsWhenDropped<'a>(&'a AtomicU64);
+        impl Drop for RunsWhenDropped<'_> {
+            fn drop(&mut self) {
+                Pool::new(2).unwrap().run(2, &|_| _ = self.0.fetch_add(1, Relaxed));
+            }
+        }
+        let count = AtomicU64::new(0);
+        let unwound = std::panic::catch_unwind(|| {
+            let _runs = RunsWhenDropped(&count);
+            std::panic::resume_unwind(Box::new(()))
+        });
+        assert!(unwound.is_err());
+        assert_eq!(count.into_inner(), 2);
     }
 
     #[test]

@@ -2,6 +2,10 @@
 
 use std::ops::Range;
 
+/// Every buffer starts on a cache line, which is also the widest vector. C has it as
+/// `GRAPHC_ALIGNMENT`.
+pub const ALIGNMENT: usize = 64;
+
 /// The most operands that a call may have.
 pub const MOST_OPERANDS: usize = 2048;
 

@@ -33,18 +33,18 @@ macro_rules! tuples {
 for_tuples!(tuples);
 
 /// A size for the two axes of an image: one `usize` for both, or `[height, width]`.
-pub trait Pair: Give + Copy {
-    /// The height and the width.
-    fn pair(self) -> [usize; 2];
-}
+pub trait Pair: Give + Copy + sealed::Pair {}
 
-impl Pair for usize {
+impl Pair for usize {}
+impl Pair for [usize; 2] {}
+
+impl sealed::Pair for usize {
     fn pair(self) -> [usize; 2] {
         [self; 2]
     }
 }
 
-impl Pair for [usize; 2] {
+impl sealed::Pair for [usize; 2] {
     fn pair(self) -> [usize; 2] {
         self
     }
@@ -117,6 +117,11 @@ pub trait Targets: Give + sealed::Targets<<Self as Targets>::Gradients> {
 
 pub(super) mod sealed {
     use crate::Tensor;
+
+    pub trait Pair {
+        /// The height and the width.
+        fn pair(self) -> [usize; 2];
+    }
 
     pub trait Targets<Gradients> {
         fn tensors(&self) -> &[Tensor];

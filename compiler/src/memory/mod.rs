@@ -27,8 +27,7 @@ pub use self::schedule::schedule;
 pub use self::verify::{Fault, FaultKind, verify};
 use crate::form::{Kernels, Stages};
 
-/// Every arena buffer starts at a multiple of this, a cache line and the widest vector.
-pub const ALIGNMENT: usize = 64;
+pub use graphc_runtime::ALIGNMENT;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {

@@ -11,11 +11,11 @@ use crate::vector::{Builder, Format, Function, Ty, Width};
 
 /// A function of one argument, an address that is a multiple of 64.
 pub struct Probe {
-    pub function: Function,
+    function: Function,
     /// How many bytes it uses at that address. They must be zero, and stay so.
-    pub bytes: usize,
+    bytes: usize,
     /// The floating-point operations that a call does, or the bytes that it moves.
-    pub work: u64,
+    work: u64,
 }
 
 impl Probe {
@@ -63,10 +63,8 @@ impl Probe {
         });
         Self { function: code.finish(), bytes: 2 * half, work: 2 * half as u64 }
     }
-}
 
-impl Probe {
-    /// The best rate, in units of [`Self::work`] a second, of calls on this many threads at once.
+    /// The best rate, in operations or bytes a second, of calls on this many threads at once.
     pub fn rate(&self, threads: usize) -> Result<f64, OutOfMemory> {
         const TRIES: usize = 12;
         let jitted = Jitted::new(&self.function);

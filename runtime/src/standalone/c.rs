@@ -8,10 +8,7 @@ use super::description::{Description, Instructions, Place, StepDescription, VERS
 use crate::execute::{Kernel, Step};
 use crate::pool::{Pool, default_threads};
 use crate::routine::Failure;
-use crate::table::Operand;
-
-/// `GRAPHC_ALIGNMENT`.
-const ALIGNMENT: usize = 64;
+use crate::table::{ALIGNMENT, Operand};
 
 /// The one public symbol of an object file.
 #[repr(C)]

@@ -33,6 +33,9 @@ version = ""#,
     env!("CARGO_PKG_VERSION"),
     r#""
 edition = "2024"
+rust-version = ""#,
+    env!("CARGO_PKG_RUST_VERSION"),
+    r#""
 license = ""#,
     env!("CARGO_PKG_LICENSE"),
     r#""
