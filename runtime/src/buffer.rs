@@ -24,6 +24,8 @@ pub enum OutOfMemory {
 pub struct Buffer {
     start: NonNull<u8>,
     len: usize,
+    /// How many bytes of the allocation lie before `start`.
+    skew: usize,
 }
 
 // SAFETY: a buffer is the only owner of its bytes, like a `Vec<u8>`.
@@ -37,11 +39,13 @@ impl Buffer {
         let reserve = |held: usize| held.checked_add(bytes).filter(|&total| total <= limit);
         HELD.fetch_update(Ordering::Relaxed, Ordering::Relaxed, reserve)
             .map_err(|held| OutOfMemory::BeyondMachine { bytes, held, limit })?;
-        let start = allocate(bytes).ok_or_else(|| {
+        let skew = next_skew(bytes);
+        let first = allocate(skew + bytes).ok_or_else(|| {
             HELD.fetch_sub(bytes, Ordering::Relaxed);
             OutOfMemory::Refused { bytes }
         })?;
-        Ok(Self { start, len: bytes })
+        // SAFETY: the allocation has `skew + bytes` bytes.
+        Ok(Self { start: unsafe { first.add(skew) }, len: bytes, skew })
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, OutOfMemory> {
@@ -77,7 +81,7 @@ impl Buffer {
 impl Default for Buffer {
     fn default() -> Self {
         let start = NonNull::without_provenance(ALIGNMENT.try_into().expect("it is not zero"));
-        Self { start, len: 0 }
+        Self { start, len: 0, skew: 0 }
     }
 }
 
@@ -90,16 +94,28 @@ impl fmt::Debug for Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         HELD.fetch_sub(self.len, Ordering::Relaxed);
+        // SAFETY: this is where the allocation starts.
+        let (first, bytes) = (unsafe { self.start.sub(self.skew) }, self.skew + self.len);
         #[cfg(target_os = "linux")]
-        if self.len >= pages::LEAST {
+        if bytes >= pages::LEAST {
             // SAFETY: `allocate` mapped this many bytes, and nothing borrows them.
-            return unsafe { pages::unmap(self.start, self.len) };
+            return unsafe { pages::unmap(first, bytes) };
         }
-        if let Some(layout) = heap_layout(self.len) {
+        if let Some(layout) = heap_layout(bytes) {
             // SAFETY: `allocate` took the bytes from the heap with this layout.
-            unsafe { std::alloc::dealloc(self.start.as_ptr(), layout) }
+            unsafe { std::alloc::dealloc(first.as_ptr(), layout) }
         }
     }
+}
+
+/// Large allocations all start at one place in a page. An update walks a weight and its moments
+/// together, and they would then compete for the same few sets of the caches.
+fn next_skew(bytes: usize) -> usize {
+    const PAGE: usize = 4096;
+    /// An odd number of lines, so that every line of a page gets its turn.
+    const STEP: usize = 11 * ALIGNMENT;
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    if bytes < 16 * PAGE { 0 } else { NEXT.fetch_add(STEP, Ordering::Relaxed) % PAGE }
 }
 
 fn allocate(bytes: usize) -> Option<NonNull<u8>> {
