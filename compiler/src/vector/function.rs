@@ -165,7 +165,8 @@ pub enum ScalarOp {
 /// The cache that a prefetch fills.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cache {
-    L1,
+    /// The first level, and the line is taken from any other core that holds it.
+    ToWrite,
     L2,
 }
 

@@ -244,7 +244,7 @@ impl Emitter<'_> {
     }
 
     pub(super) fn prefetch(&mut self, at: Mem, cache: Cache) {
-        let code = if cache == Cache::L1 { X::Prefetcht0_m8 } else { X::Prefetcht1_m8 };
+        let code = if cache == Cache::ToWrite { X::Prefetchw_m8 } else { X::Prefetcht1_m8 };
         asm!(self, code, self.memory(at));
     }
 }

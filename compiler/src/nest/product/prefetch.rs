@@ -26,12 +26,13 @@ pub struct Stream {
     at: Mem,
     offsets: Vec<i64>,
     per_stretch: i64,
+    cache: Cache,
 }
 
 impl Stream {
     pub fn fetch(&self, code: &mut Builder) {
         for &offset in &self.offsets {
-            code.prefetch(self.at.plus(offset), Cache::L2);
+            code.prefetch(self.at.plus(offset), self.cache);
         }
         code.advance(self.at.base, self.per_stretch);
     }
@@ -63,7 +64,7 @@ impl NextPanel {
         let offsets = lines(run * bytes, share, pitch);
         let first = writer.pointer(operand.arg).plus(plan.tile[vector] as i64 * across);
         let at = copy(&mut writer.code, first);
-        let stream = Stream { at, offsets, per_stretch: stretch as i64 * along };
+        let stream = Stream { at, offsets, per_stretch: stretch as i64 * along, cache: Cache::L2 };
         Some(Self { stream, per_tile: share as i64 * pitch })
     }
 
@@ -101,7 +102,9 @@ pub fn results(writer: &mut Writer, shape: &Shape, plan: &Plan, tile: &[usize]) 
         let (pitch, first) =
             (access.strides[row] as i64 * bytes as i64, writer.pointer(access.arg));
         let offsets = lines(tile[plan.vector] * bytes, share, pitch);
-        Stream { at: copy(&mut writer.code, first), offsets, per_stretch: share as i64 * pitch }
+        // Another core may still hold a weight that it has read, and a store would wait for it.
+        let (per_stretch, cache) = (share as i64 * pitch, Cache::ToWrite);
+        Stream { at: copy(&mut writer.code, first), offsets, per_stretch, cache }
     };
     streams.map(stream).collect()
 }
