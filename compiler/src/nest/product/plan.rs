@@ -19,8 +19,9 @@ const SCATTERED_PITCH_BYTES: usize = 1 << 10;
 /// An operand larger than this comes from the last cache each time that it is read.
 const LARGE_OPERAND_BYTES: usize = 1 << 20;
 /// A gathered block has this many rows, and as many panels as give this much of sums.
-const GATHERED_ROWS: usize = 160;
-const GATHERED_SUMS_BYTES: usize = 160 << 10;
+const GATHERED: (usize, usize) = (160, 160 << 10);
+/// The same for a result several times this size, beside which more scratch memory hardly counts.
+const GATHERED_WIDE: (usize, usize) = (256, 2 << 20);
 /// Sums that only wait for their epilogue stay within this much of the first-level cache.
 const STAGE_BYTES: usize = 12 << 10;
 /// No register takes more terms than this, which bounds the rounding error.
@@ -221,10 +222,12 @@ impl Plan {
     /// Makes a block of several panels, which all read one copy of the passing operand's part.
     fn block_panels(&mut self, shape: &Shape) {
         let (passing, bytes) = (1 - self.resident, shape.ty.bytes());
+        let is_huge = shape.points(shape.free()) * bytes >= 4 * GATHERED_WIDE.1;
+        let (most_rows, sums_bytes) = if is_huge { GATHERED_WIDE } else { GATHERED };
         let rows: usize = self.row_axes.iter().map(|&axis| self.tile[axis]).product();
-        self.block = grow(&self.block, &shape.extents, &self.row_axes, GATHERED_ROWS / rows);
+        self.block = grow(&self.block, &shape.extents, &self.row_axes, most_rows / rows);
         let rows: usize = self.row_axes.iter().map(|&axis| self.block[axis]).product();
-        let panels = GATHERED_SUMS_BYTES / (rows * self.tile[self.vector] * bytes);
+        let panels = sums_bytes / (rows * self.tile[self.vector] * bytes);
         self.block = grow(&self.block, &shape.extents, &self.panel_axes, panels);
         self.staged =
             Some(spread(&self.block, &[&self.row_axes[..], &self.panel_axes].concat(), bytes));
