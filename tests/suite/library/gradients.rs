@@ -82,7 +82,7 @@ fn freezing_lets_a_gradient_through_and_no_grad_does_not() {
 fn a_gradient_for_a_parameter_counts_all_its_uses() {
     let weight = Param::new("weight", [], Init::constant(2.0));
     let step = || {
-        let y = weight.get() * weight.get() * &weight;
+        let y = weight.get() * weight.get() * weight.get();
         let slope = y.grad(weight.get());
         [slope, slope.grad(weight.get())]
     };
