@@ -69,6 +69,8 @@ fn attention_keeps_no_whole_matrix_of_scores() {
     let text = "input q: f32[2, 2048, 16] requires_grad\ny = scaled_dot_product_attention(q, q, q, is_causal=true)\noutput g = grad(sum(square(y)), [q])";
     let one_head = 2048 * 2048 * 4;
     assert!(arena(text) < one_head / 2, "{}", arena(text));
+    let heads = text.replace("[2, 2048, 16]", "[2, 4, 2048, 8]");
+    assert!(arena(&heads) < one_head, "{}", arena(&heads));
 }
 
 #[test]

@@ -12,6 +12,7 @@ use crate::memory::may_overwrite;
 
 /// What one kernel of a chain should touch in a block, for the next to find it in the cache.
 const BLOCK_BYTES: usize = NEAR_BYTES / 2;
+const OVERSIZED_ROW_BYTES: usize = 4 * NEAR_BYTES;
 /// No chain starts at a smaller buffer.
 const LEAST_BYTES: usize = 8 << 10;
 /// The search ends when this many kernels in a row have not made the chain better.
@@ -101,6 +102,8 @@ struct Growth<'a> {
     read_later: FxHashSet<BufferId>,
     written_later: FxHashSet<BufferId>,
     gain: f64,
+    /// The part of the gain that comes from buffers which shrink to a block.
+    saved_traffic: f64,
     /// The time and the bytes that each further block costs.
     per_block: f64,
     shared_bytes: usize,
@@ -122,6 +125,7 @@ impl<'a> Growth<'a> {
             read_later: FxHashSet::default(),
             written_later: FxHashSet::default(),
             gain: -model.barrier(split.tasks),
+            saved_traffic: 0.0,
             per_block: 0.0,
             shared_bytes: 0,
             most_row_bytes: 1,
@@ -290,7 +294,9 @@ impl<'a> Growth<'a> {
         }
         // It is never written beyond the cache. This also makes a smaller arena count for something.
         let cost = if state.bytes > OUTER_CACHE_BYTES { MEMORY } else { FAR };
-        self.gain += state.bytes as f64 * self.split.fraction() * (cost - NEAR);
+        let saved = state.bytes as f64 * self.split.fraction() * (cost - NEAR);
+        self.gain += saved;
+        self.saved_traffic += saved;
         usage.charged
     }
 
@@ -304,7 +310,12 @@ impl<'a> Growth<'a> {
         } else {
             0.0
         };
-        (split, self.gain - (split.blocks() - 1) as f64 * (self.per_block + spilled))
+        // What passes between the kernels leaves the cache after all if a single row is that large.
+        let unsaved = match self.most_row_bytes > OVERSIZED_ROW_BYTES {
+            true => self.saved_traffic,
+            false => 0.0,
+        };
+        (split, self.gain - unsaved - (split.blocks() - 1) as f64 * (self.per_block + spilled))
     }
 
     fn fits(&self, split: Split) -> bool {
