@@ -100,12 +100,13 @@ impl Replay<'_> {
 
     /// The first kernel after this one that needs a buffer, itself or to make another from it.
     fn next_use(&self, buffer: usize) -> Option<usize> {
+        let demand = self.states[buffer].demands.range(self.now + 1..).next().copied();
+        self.next_reader(buffer).into_iter().chain(demand).min()
+    }
+
+    fn next_reader(&self, buffer: usize) -> Option<usize> {
         let readers = &self.recipes.of[buffer].readers;
-        let own = readers.get(readers.partition_point(|&reader| reader <= self.now));
-        own.into_iter()
-            .chain(self.states[buffer].demands.range(self.now + 1..).next())
-            .copied()
-            .min()
+        readers.get(readers.partition_point(|&reader| reader <= self.now)).copied()
     }
 
     /// Makes the missing buffers again, and the missing ones that they are made from.
@@ -189,7 +190,8 @@ impl Replay<'_> {
                 return Some((0.0, buffer, self.now));
             };
             let wait = ((needed_at - self.now) as f64).powf(self.taste.patience);
-            (needed_at <= recipe.deadline)
+            // A demand lapses if its product is made early, so only a reader is sure to restore it.
+            (self.next_reader(buffer).unwrap_or(needed_at) <= recipe.deadline)
                 .then(|| (self.cost(buffer) / (bytes as f64 * wait), buffer, needed_at))
         });
         candidates
