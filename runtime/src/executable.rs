@@ -1,7 +1,6 @@
 //! A compiled step, and the safe way to run it.
 
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
 use crate::buffer::Buffer;
@@ -32,6 +31,8 @@ pub enum RunError {
     Misaligned { slot: usize },
     #[error("slot {slot} needs a variable")]
     NoVariable { slot: usize },
+    #[error("variable {variable} is given for two slots")]
+    Aliased { variable: usize },
 }
 
 pub struct Executable {
@@ -41,7 +42,28 @@ pub struct Executable {
     exchange: Option<Arc<dyn Exchange>>,
     /// Filled anew for each run.
     bases: Vec<usize>,
+    lent: Lent,
     _code: Box<dyn Send + Sync>,
+}
+
+/// The variables of a run, in the order of their slots. Both lists have room for every slot.
+struct Lent {
+    now: Vec<usize>,
+    /// The last list that had none twice. Most runs repeat it, and need no sorting.
+    checked: Vec<usize>,
+}
+
+impl Lent {
+    fn require_distinct(&mut self) -> Result<(), RunError> {
+        if self.now == self.checked {
+            return Ok(());
+        }
+        self.checked.clone_from(&self.now);
+        self.now.sort_unstable();
+        let Some(pair) = self.now.windows(2).find(|pair| pair[0] == pair[1]) else { return Ok(()) };
+        self.checked.clear();
+        Err(RunError::Aliased { variable: pair[0] })
+    }
 }
 
 impl Executable {
@@ -57,7 +79,9 @@ impl Executable {
         code: Box<dyn Send + Sync>,
     ) -> Self {
         let bases = vec![0; Operand::FIRST_SLOT + tables.slots.len()];
-        Self { tables, constants, kernels, exchange: None, bases, _code: code }
+        let [now, checked] = [(); 2].map(|()| Vec::with_capacity(tables.slots.len()));
+        let lent = Lent { now, checked };
+        Self { tables, constants, kernels, exchange: None, bases, lent, _code: code }
     }
 
     pub fn tables(&self) -> &Tables {
@@ -66,11 +90,6 @@ impl Executable {
 
     pub fn arena_bytes(&self) -> usize {
         self.tables.arena_bytes
-    }
-
-    /// Where a run leaves output `index` in the arena.
-    pub fn output(&self, index: usize) -> Range<usize> {
-        self.tables.outputs[index].clone()
     }
 
     /// Without one, this process is the only rank.
@@ -122,10 +141,12 @@ impl Executable {
         };
         set(Operand::ARENA, arena.address());
         set(Operand::CONSTANTS, self.constants.address());
+        self.lent.now.clear();
         for (slot, expected) in self.tables.slots.iter().enumerate() {
             let (address, found) = match source(slot) {
                 Source::Input(bytes) if !expected.written => (bytes.as_ptr() as usize, bytes.len()),
                 Source::Variable(index) if index < variables.len() => {
+                    self.lent.now.push(index);
                     (variables[index].address(), variables[index].len())
                 }
                 _ => return Err(RunError::NoVariable { slot }),
@@ -138,7 +159,7 @@ impl Executable {
             }
             set(Operand::FIRST_SLOT + slot, address);
         }
-        Ok(())
+        self.lent.require_distinct()
     }
 
     fn step(&self) -> Step<'_> {
@@ -151,5 +172,26 @@ impl fmt::Debug for Executable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (stages, kernels) = (self.tables.stages.len(), self.kernels.len());
         write!(f, "Executable({stages} stages, {kernels} kernels)")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::table::Slot;
+
+    #[test]
+    fn one_variable_cannot_fill_two_slots() {
+        let slots = vec![Slot { bytes: 4, alignment: 4, written: true }; 2];
+        let tables = Tables { slots, ..Tables::default() };
+        // SAFETY: the tables have no calls.
+        let mut step = unsafe { Executable::new(tables, Buffer::default(), vec![], Box::new(())) };
+        let (mut pool, mut arena) = (Pool::new(1).unwrap(), Buffer::default());
+        let mut variables = [(); 2].map(|()| Buffer::zeroed(4).unwrap());
+        let aliased = Err(RunError::Aliased { variable: 1 });
+        for (given, outcome) in [([1, 0], Ok(())), ([1, 1], aliased), ([1, 1], aliased)] {
+            let source = |slot: usize| Source::Variable(given[slot]);
+            assert_eq!(step.run(&mut pool, &mut arena, &mut variables, source), outcome);
+        }
     }
 }

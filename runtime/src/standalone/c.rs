@@ -4,7 +4,7 @@
 
 use std::fmt::Display;
 
-use super::description::{Description, Instructions, Place, StepDescription, VERSION};
+use super::description::{Description, Place, StepDescription, VERSION};
 use crate::execute::{Kernel, Step};
 use crate::pool::{Pool, default_threads};
 use crate::routine::Failure;
@@ -101,7 +101,7 @@ impl Runner {
             .ok_or_else(|| {
                 format!("the object file is not from graphc {VERSION}, as its runtime is")
             })?;
-        if let Some(lacking) = lacking(instructions) {
+        if let Some(lacking) = instructions.lacking() {
             return Err(format!("the steps need {lacking}, which this processor lacks"));
         }
         let threads = if threads == 0 { default_threads() } else { threads };
@@ -176,21 +176,4 @@ unsafe fn explain(error: *mut Error, why: String) {
         // SAFETY: passed on from the caller.
         unsafe { error.write(Error { message }) };
     }
-}
-
-#[cfg(target_arch = "x86_64")]
-fn lacking(instructions: Instructions) -> Option<&'static str> {
-    use std::arch::is_x86_feature_detected as has;
-    let avx2 = has!("avx2") && has!("fma");
-    let avx512 = has!("avx512f") && has!("avx512dq") && has!("avx512bw") && has!("avx512vl");
-    match instructions {
-        Instructions::Portable => (!has!("sse4.2")).then_some("SSE4.2"),
-        Instructions::Avx2 => (!avx2).then_some("AVX2 and FMA"),
-        Instructions::Avx512 => (!(avx2 && avx512)).then_some("AVX-512 F, DQ, BW and VL"),
-    }
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn lacking(instructions: Instructions) -> Option<&'static str> {
-    (instructions != Instructions::Portable).then_some("x86-64")
 }

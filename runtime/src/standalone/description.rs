@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+pub use crate::instructions::Instructions;
 use crate::table::{Call, Callee, Operand, Routine, Run, Slot, Tables};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -15,13 +16,6 @@ pub struct Description {
     /// The most threads that any stage can use.
     pub threads: usize,
     pub steps: Vec<StepDescription>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Instructions {
-    Portable,
-    Avx2,
-    Avx512,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -103,8 +97,7 @@ stored_as! {
     u8: u64, |&byte| byte.into(), |number| number.try_into().ok();
     bool: u64, |&truth| truth.into(), |number| Some(number != 0);
     String: Vec<u8>, |text| text.clone().into(), |bytes| String::from_utf8(bytes).ok();
-    Instructions: usize, |&set| set as usize,
-        |number| [Self::Portable, Self::Avx2, Self::Avx512].get(number).copied();
+    Instructions: usize, |&set| set as usize, |number| Self::ALL.get(number).copied();
     Callee: usize,
         |callee| match *callee {
             Self::Routine(routine) => routine as usize,

@@ -18,6 +18,7 @@ pub const SOURCES: &[(&str, &str)] = &[
     ("src/lib.rs", ROOT),
     ("src/denormals.rs", include_str!("../denormals.rs")),
     ("src/execute.rs", include_str!("../execute.rs")),
+    ("src/instructions.rs", include_str!("../instructions.rs")),
     ("src/library.rs", include_str!("../library.rs")),
     ("src/pool.rs", include_str!("../pool.rs")),
     ("src/routine.rs", include_str!("../routine.rs")),
@@ -66,6 +67,7 @@ const ROOT: &str = "//! What the object files of `graphc build` need in order to
 
 mod denormals;
 mod execute;
+mod instructions;
 mod library;
 mod pool;
 mod routine;
