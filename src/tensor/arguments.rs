@@ -8,12 +8,20 @@ use crate::trace::{Give, Given, Keywords};
 /// An axis, an index or a length: `usize`, `isize`, `i32` or `i64`.
 ///
 /// A negative axis or index counts from the end, as in PyTorch.
-pub trait Int: Give + Copy {}
+pub trait Int: Give + Copy + sealed::Int {}
 
-impl Int for usize {}
-impl Int for isize {}
-impl Int for i32 {}
-impl Int for i64 {}
+macro_rules! ints {
+    ($($ty:ty),*) => {$(
+        impl Int for $ty {}
+
+        impl sealed::Int for $ty {
+            fn widened(self) -> i128 {
+                self as i128
+            }
+        }
+    )*};
+}
+ints!(usize, isize, i32, i64);
 
 /// A list of [`Int`]s, such as a shape: an array, a slice, a `Vec`, or a tuple, whose entries may
 /// differ in type, as in `(batch, -1)`. `()` is the empty list.
@@ -117,6 +125,10 @@ pub trait Targets: Give + sealed::Targets<<Self as Targets>::Gradients> {
 
 pub(super) mod sealed {
     use crate::Tensor;
+
+    pub trait Int {
+        fn widened(self) -> i128;
+    }
 
     pub trait Pair {
         /// The height and the width.

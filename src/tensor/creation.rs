@@ -11,6 +11,10 @@ operations! {
     fn ones_like();
     /// One number in every element, with this tensor's type and shape.
     fn full_like(fill_value: impl Operand);
+    /// As [`rand`](Self::rand), with this tensor's type and shape.
+    fn rand_like();
+    /// As [`randn`](Self::randn), with this tensor's type and shape.
+    fn randn_like();
     /// Draws `num_samples` positions from each row of these weights, afresh in each run.
     fn multinomial(num_samples: usize, replacement: bool);
 }
@@ -70,20 +74,6 @@ impl Tensor {
     #[track_caller]
     pub fn randn(shape: impl Ints) -> Tensor {
         call("randn", &[&shape], Vec::new())
-    }
-
-    /// As [`rand`](Self::rand), with this tensor's type and shape.
-    #[must_use]
-    #[track_caller]
-    pub fn rand_like(self) -> Tensor {
-        call("rand", &[&self.shape()], vec![("dtype", self.dtype().give())])
-    }
-
-    /// As [`randn`](Self::randn), with this tensor's type and shape.
-    #[must_use]
-    #[track_caller]
-    pub fn randn_like(self) -> Tensor {
-        call("randn", &[&self.shape()], vec![("dtype", self.dtype().give())])
     }
 
     /// `i64` from `low` up to but not including `high`, drawn afresh in each run.

@@ -2,7 +2,7 @@
 
 use super::{Targets, Tensor};
 use crate::options::{Backward, Grad};
-use crate::trace::{Give, call, call_for, effect};
+use crate::trace::{Give, call, call_for, effect, whole_param};
 
 operations! {
     /// The same value without its history, so that no gradient flows through it.
@@ -53,7 +53,8 @@ impl Tensor {
     #[must_use]
     #[track_caller]
     pub fn grad_with<T: Targets>(self, targets: T, options: Grad) -> T::Gradients {
-        let targets = targets.tensors();
+        // A gradient for one read of a parameter would miss its other uses, such as a layer's own.
+        let targets: Vec<_> = targets.tensors().iter().copied().map(whole_param).collect();
         T::pack(call_for(targets.len(), "grad", &[&self, &targets], options.0))
     }
 

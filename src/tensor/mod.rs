@@ -81,9 +81,10 @@ impl Tensor {
 
     /// The length of one axis. A negative axis counts from the end.
     #[track_caller]
-    pub fn size(self, dim: isize) -> usize {
+    pub fn size(self, dim: impl Int) -> usize {
         let Some(ty) = self.ty() else { return 1 };
-        let from_start = if dim < 0 { dim + ty.shape().len() as isize } else { dim };
+        let dim = dim.widened();
+        let from_start = if dim < 0 { dim + ty.shape().len() as i128 } else { dim };
         let Some(&size) = ty.shape().get(from_start as usize) else {
             trace::shape_mistake(format!("{ty} has no axis {dim}"));
             return 1;

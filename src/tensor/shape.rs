@@ -77,7 +77,7 @@ impl Tensor {
     /// Cuts an axis into pieces of `split_size`. The last may be shorter.
     #[must_use]
     #[track_caller]
-    pub fn split(self, split_size: usize, dim: isize) -> Vec<Tensor> {
+    pub fn split(self, split_size: usize, dim: impl Int) -> Vec<Tensor> {
         let pieces = self.size(dim).div_ceil(split_size.max(1)).max(1);
         call_for(pieces, "split", &[&self, &split_size, &dim], Vec::new())
     }
@@ -93,7 +93,7 @@ impl Tensor {
     /// Cuts an axis into at most `chunks` pieces of equal size. The last may be shorter.
     #[must_use]
     #[track_caller]
-    pub fn chunk(self, chunks: usize, dim: isize) -> Vec<Tensor> {
+    pub fn chunk(self, chunks: usize, dim: impl Int) -> Vec<Tensor> {
         let (size, most) = (self.size(dim), chunks.max(1));
         // A poisoned tensor has no size, and its caller may still index the pieces.
         let is_known = size > 0 && self.ty().is_some();
@@ -104,7 +104,7 @@ impl Tensor {
     /// Every entry of an axis, which they lack.
     #[must_use]
     #[track_caller]
-    pub fn unbind(self, dim: isize) -> Vec<Tensor> {
+    pub fn unbind(self, dim: impl Int) -> Vec<Tensor> {
         call_for(self.size(dim), "unbind", &[&self, &dim], Vec::new())
     }
 

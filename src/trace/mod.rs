@@ -10,6 +10,7 @@ use std::cell::RefCell;
 use std::panic::{self, AssertUnwindSafe, Location};
 
 use graphc_ir::diagnostic::{Code, Diagnostic};
+use graphc_ir::limits::MAX_RESULTS;
 use graphc_ir::program::Program;
 use graphc_ir::{Data, Span, TensorType};
 
@@ -90,7 +91,8 @@ pub fn call_for(
     let at = Location::caller();
     let results = with(|recorder| recorder.call(name, positional, &keywords, Use::Read, at));
     let results = results.unwrap_or_default();
-    let missing = poison();
+    // The pieces of a long axis could outnumber what memory holds.
+    let (count, missing) = (count.min(results.len().max(MAX_RESULTS)), poison());
     (0..count).map(|index| results.get(index).copied().unwrap_or(missing)).collect()
 }
 
@@ -114,6 +116,11 @@ pub fn effect(name: &str, positional: &[&dyn Give], keywords: Keywords) -> Tenso
 pub fn read(variable: &Variable) -> Tensor {
     let at = Location::caller();
     with(|recorder| recorder.read(variable, at)).unwrap_or(stray(at))
+}
+
+/// The parameter that this tensor was read from, or else the tensor.
+pub fn whole_param(tensor: Tensor) -> Tensor {
+    with(|recorder| recorder.whole_param(tensor)).unwrap_or(tensor)
 }
 
 #[track_caller]

@@ -88,10 +88,7 @@ impl Recorder {
         at: Caller,
     ) -> Vec<Tensor> {
         let positional: Vec<Given> = positional.iter().map(|argument| argument.give()).collect();
-        let mut arguments = self.arguments(&positional, keywords, variables, at);
-        if let ("grad", [_, Arg::List(targets)]) = (name, &mut arguments.positional[..]) {
-            targets.iter_mut().for_each(|target| self.aim_at_param(target));
-        }
+        let arguments = self.arguments(&positional, keywords, variables, at);
         let span = self.span(at);
         self.builder.set_no_grad(self.scopes.no_grad);
         let Some(results) = self.builder.call(name, arguments, span) else { return Vec::new() };
@@ -112,6 +109,15 @@ impl Recorder {
             detached @ Operand::Local(_) => detached,
         });
         self.tensor(operand, at)
+    }
+
+    pub fn whole_param(&self, tensor: Tensor) -> Tensor {
+        match tensor.operand.filter(|_| tensor.trace == Some(self.id)) {
+            Some(Operand::Local(local)) if let Some(&param) = self.param_reads.get(&local) => {
+                Tensor { operand: Some(Operand::Declared(param)), ..tensor }
+            }
+            _ => tensor,
+        }
     }
 
     pub fn constant(&mut self, data: &Data, at: Caller) -> Tensor {
@@ -165,15 +171,6 @@ impl Recorder {
                 .iter()
                 .map(|(name, given)| (Arc::from(*name), resolve(given)))
                 .collect(),
-        }
-    }
-
-    /// A gradient for one read of a parameter would miss its other uses, such as a layer's own.
-    fn aim_at_param(&self, target: &mut Arg) {
-        if let Arg::Tensor(Operand::Local(local)) = target
-            && let Some(&param) = self.param_reads.get(local)
-        {
-            *target = Arg::Tensor(Operand::Declared(param));
         }
     }
 

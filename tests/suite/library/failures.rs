@@ -89,3 +89,19 @@ fn setting_a_variable_checks_its_name_and_type() {
     );
     assert_mentions(model.get("head.wieght").unwrap_err(), &["did you mean `head.weight`"]);
 }
+
+#[test]
+fn too_many_pieces_are_a_mistake() {
+    let mut model = builder();
+    let step = model.step(|x: Tensor| x.unbind(0)[0] + x.split(1, 0)[0]);
+    let error = model.build().unwrap().plan(step, f32s([1 << 40])).unwrap_err();
+    assert_eq!(error.diagnostics()[0].code(), "limit");
+}
+
+#[test]
+fn a_tensor_from_outside_cannot_lend_its_shape_to_a_draw() {
+    let outside = Tensor::ones([3]);
+    let mut model = builder();
+    model.step(move || outside.randn_like());
+    assert_mentions(model.build().unwrap_err(), &["outside any step"]);
+}

@@ -162,7 +162,7 @@ fn shapes_and_indices() {
         x.slice_scatter(p.narrow(0, 0, 2), 0, 1, 4, 2) => "slice_scatter(x, narrow(p, 0, 0, 2), dim=0, start=1, end=4, step=2)",
         x.select_scatter(v, 1, 2) => "select_scatter(x, v, dim=1, index=2)",
         Tensor::cat([x, p], 1) => "cat([x, p], 1)",
-        Tensor::stack(x.unbind(1), 0) => "transpose(x, 0, 1)",
+        Tensor::stack(x.unbind(1usize), 0) => "transpose(x, 0, 1)",
         x.split(3, 1)[1] => "narrow(x, 1, 3, 1)",
         x.split_sizes([1, 3], 0)[1] => "narrow(x, 0, 1, 3)",
         x.chunk(3, 1).pop().unwrap() => "narrow(x, 1, 2, 2)",
