@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use graphc::{Job, Model, Program, Result};
+use graphc_compiler::memory::Bytes;
 
 const ROUNDS: usize = 10;
 const RUNS: usize = 10;
@@ -18,7 +19,7 @@ fn main() -> Result<()> {
              zero_grad(opt)\nbackward(sum(w * w))\nstep(opt)",
             bytes / 4
         );
-        let name = format!("{} of gradients", graphc::plan::format_bytes(bytes));
+        let name = format!("{} of gradients", Bytes(bytes));
         compare(&job, &name, &Program::parse("decay.gir", text)?)?;
     }
     for file in std::env::args().filter(|argument| argument.ends_with(".gir")) {

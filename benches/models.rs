@@ -6,8 +6,8 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use graphc::plan::format_bytes;
 use graphc::{Builder, Model, Named, Program, Result, Step, Warnings};
+use graphc_compiler::memory::Bytes;
 
 const ROUNDS: usize = 9;
 const ROUND: Duration = Duration::from_millis(200);
@@ -110,7 +110,7 @@ fn budgets() -> Result<()> {
         let mut free = Compiled::new(&workload(name), Model::builder())?;
         let mut capped = Compiled::new(&workload(name), Model::builder().budget(mebibytes << 20))?;
         let [without, with] = step_ms([&mut free, &mut capped])?;
-        let [before, after] = [free.arena, capped.arena].map(format_bytes);
+        let [before, after] = [free.arena, capped.arena].map(|bytes| Bytes(bytes).to_string());
         println!("{name:<10} {mebibytes:>3} MiB {before:>14} {after:>10} {:>21.2}", with / without);
     }
     Ok(())
@@ -160,7 +160,7 @@ fn main() -> Result<()> {
         println!(
             "{name:<14} {ms:>10.3} {:>13.0} {:>12}",
             compiled.compile_ms,
-            format_bytes(compiled.arena)
+            Bytes(compiled.arena).to_string()
         );
     }
     let tables = [

@@ -65,7 +65,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         importer = importer.dim(name, size.parse()?);
     }
     let imported = importer.read(&options.model)?;
-    let width = imported.outputs().next().and_then(|(_, ty)| ty.shape().last().copied());
+    let width = imported.program().outputs().next().and_then(|(_, ty)| ty.shape().last().copied());
     let head = nn::Linear::new("head", width.ok_or("the features have no axes")?, options.classes);
     let net = Classifier { body: imported.module("body"), head };
     let opt = optim::Sgd::new("opt", net.params()).lr(options.lr).momentum(0.9);

@@ -3,6 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
+use graphc_compiler::emit;
+use graphc_runtime::OutOfMemory;
+
 use crate::Diagnostic;
 
 /// A result whose error is graphc's.
@@ -83,6 +86,18 @@ impl Error {
         Self::new(ErrorKind::Internal, format!("a fault in graphc, not in your step: {message}"))
     }
 
+    pub(crate) fn memory(cause: OutOfMemory) -> Self {
+        Self::new(ErrorKind::Memory, format!("out of memory: {cause}"))
+    }
+
+    pub(crate) fn emit(error: emit::Error) -> Self {
+        match error {
+            emit::Error::Unsupported(_) => Self::usage(error),
+            emit::Error::Constants(cause) => Self::memory(cause),
+            _ => Self::internal(error),
+        }
+    }
+
     pub(crate) fn program(diagnostics: Vec<Diagnostic>) -> Self {
         Self(Cause::Program(diagnostics))
     }
@@ -92,6 +107,8 @@ impl Error {
     }
 
     pub(crate) fn malformed(path: &Path, format: &str, why: impl fmt::Display) -> Self {
+        // A reader's message may quote the file, which could then steer a terminal.
+        let why = why.to_string().replace(char::is_control, " ");
         Self::data(format!("{} is not a valid {format} file: {why}", path.display()))
     }
 }
@@ -112,8 +129,7 @@ impl fmt::Display for Listed<'_> {
 }
 
 /// `; did you mean ...?`, or nothing if no known name is close.
-#[doc(hidden)]
-pub fn did_you_mean<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+pub(crate) fn did_you_mean<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let closest = graphc_ir::diagnostic::closest(written, known);
     closest.map_or(String::new(), |name| format!("; did you mean `{name}`?"))
 }
@@ -122,10 +138,4 @@ pub fn did_you_mean<'a>(written: &str, known: impl IntoIterator<Item = &'a str>)
 pub(crate) fn notify(text: &str) {
     use std::io::Write;
     _ = writeln!(anstream::stderr(), "{text}\n");
-}
-
-impl Error {
-    pub(crate) fn memory(cause: graphc_runtime::OutOfMemory) -> Self {
-        Self::new(ErrorKind::Memory, format!("out of memory: {cause}"))
-    }
 }

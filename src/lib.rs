@@ -40,6 +40,19 @@
 //! | start from a pretrained model | [`onnx`] |
 //! | ship it in a C program, without the compiler | [`Export`] |
 //! | train on several machines | [`Job`] |
+//!
+//! # Cargo features
+//!
+//! | feature | gives |
+//! |---|---|
+//! | `cli`, on by default | The `graphc` command. The library is whole without it. |
+//! | `mpi` | [`Job`], on the system's MPI. |
+//!
+//! # What stays the same
+//!
+//! Later releases keep this interface, and read the `.gir` files and checkpoints of earlier ones.
+//! The wording of messages, the plan of a step and the last bits of its results may change. The
+//! crates `graphc-ir`, `graphc-compiler` and `graphc-runtime` are internal.
 
 #![warn(missing_docs, missing_debug_implementations)]
 
@@ -78,7 +91,7 @@ mod variable;
 pub use ndarray;
 
 pub use self::diagnostic::{Diagnostic, Location, Severity};
-pub use self::error::{Error, ErrorKind, Result, did_you_mean};
+pub use self::error::{Error, ErrorKind, Result};
 pub use self::job::Job;
 pub use self::model::{Argument, Arguments, Outputs, Results, StepFn, Types, VariableName};
 pub use self::model::{Builder, Export, Exported, Isa, Model, Named, Step, Warnings};

@@ -92,16 +92,31 @@ impl Program {
         self.declared(|kind| kind != DeclKind::Input)
     }
 
+    /// The name and type of each output, in order.
+    pub fn outputs(&self) -> impl Iterator<Item = (&str, TensorType)> {
+        self.inner.statements.iter().filter_map(|statement| match &statement.action {
+            Action::Output { name, value } => {
+                Some((&**name, TensorType(self.inner.ty(*value).clone())))
+            }
+            _ => None,
+        })
+    }
+
+    /// The type of the input, parameter or state with this name.
+    pub fn type_of(&self, name: &str) -> Result<TensorType> {
+        let all = || self.declared(|_| true);
+        all().find(|(declared, _)| *declared == name).map(|(_, ty)| ty).ok_or_else(|| {
+            let hint = did_you_mean(name, all().map(|(declared, _)| declared));
+            Error::usage(format!("the program does not declare `{}`{hint}", name.escape_debug()))
+        })
+    }
+
     /// The same program with one more output: the last value that is bound to `name`.
     pub fn watch(mut self, name: &str) -> Result<Self> {
-        let program = &self.inner;
-        let is_output = |statement: &Statement| match &statement.action {
-            Action::Output { name: output, .. } => **output == *name,
-            _ => false,
-        };
-        if program.statements.iter().any(is_output) {
+        if self.outputs().any(|(output, _)| output == name) {
             return Ok(self);
         }
+        let program = &self.inner;
         let Some(index) = program.locals.iter().rposition(|l| l.name.as_deref() == Some(name))
         else {
             let hint = did_you_mean(name, program.locals.iter().filter_map(|l| l.name.as_deref()));

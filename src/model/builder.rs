@@ -181,8 +181,8 @@ impl<'a> Builder<'a> {
         self
     }
 
-    /// Runs steps on the slow interpreter that graphc's own tests compare with.
-    #[doc(hidden)]
+    /// Checks the compiler: steps run on a slow interpreter, with nothing simplified, fused or
+    /// placed. It allocates as it goes, and cannot be profiled or data-parallel.
     pub fn interpret(mut self, interpret: bool) -> Self {
         self.settings.interpret = interpret;
         self

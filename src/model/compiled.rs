@@ -2,7 +2,7 @@
 
 use std::sync::Once;
 
-use graphc_compiler::{emit, interpret, lower};
+use graphc_compiler::{interpret, lower};
 use graphc_ir::graph::{Check, Phase, Rule, SlotKind};
 use graphc_ir::{Graph, TensorType};
 use graphc_runtime::{ALIGNMENT, Buffer, Executable, Failure, Pool, RunError, Source, Timings};
@@ -75,7 +75,7 @@ impl Compiled {
             (Engine::Interpreted(plan.lowered_graph()?), places, end)
         } else {
             plan.refuse_if_too_large()?;
-            let mut executable = plan.image()?.load().map_err(emit_error)?;
+            let mut executable = plan.image()?.load().map_err(Error::emit)?;
             machine.job.iter().for_each(|job| executable.set_exchange(job.exchange()));
             let (places, bytes) = (executable.tables().outputs.clone(), executable.arena_bytes());
             (Engine::Native(executable), places, bytes)
@@ -278,14 +278,6 @@ pub(super) fn failed_check(
         .line(span)
         .map_or(String::new(), |line| format!("\n  {} | {line:.200}", span.line));
     Error::new(ErrorKind::Run, format!("{what}; no variable has changed{line}"))
-}
-
-pub(crate) fn emit_error(error: emit::Error) -> Error {
-    match error {
-        emit::Error::Unsupported(_) => Error::usage(error),
-        emit::Error::Constants(cause) => Error::memory(cause),
-        _ => Error::internal(error),
-    }
 }
 
 fn mention_slow_build() {

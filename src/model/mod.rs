@@ -13,6 +13,7 @@ mod steps;
 mod store;
 mod variables;
 
+use graphc_ir::TensorType;
 use graphc_runtime::{Buffer, Pool};
 
 pub use self::arguments::{Argument, Arguments};
@@ -20,7 +21,6 @@ use self::arguments::{MAX_ARGUMENTS, sealed::Feed};
 use self::builder::Settings;
 pub use self::builder::{Builder, Isa, Warnings};
 use self::cache::Cache;
-pub(crate) use self::compiled::emit_error;
 use self::compiled::{Compiled, Machine};
 pub use self::export::{Export, Exported};
 pub use self::outputs::Outputs;
@@ -28,7 +28,7 @@ pub use self::signature::{Named, Results, Step, StepFn, Types};
 use self::steps::Steps;
 use self::store::Store;
 pub use self::variables::VariableName;
-use crate::plan::{Plan, Profile};
+use crate::plan::{Plan, Profile, Source};
 use crate::{Data, Diagnostic, Error, ErrorKind, Program, Result, View};
 
 /// Steps that share their variables, one arena and one pool of threads.
@@ -98,7 +98,7 @@ impl<'a> Model<'a> {
     /// before any data is loaded.
     pub fn compile<A, R>(&mut self, step: Step<A, R>, types: impl Types<A>) -> Result<Plan> {
         let (index, types) = (self.index_of(step)?, ir_types(types));
-        Ok(self.compiled(index, |known| known == types, || types.clone())?.0.plan.clone())
+        Ok(self.compiled(index, |known| known == types, || types.clone())?.plan.clone())
     }
 
     /// Checks and plans a step without generating code or allocating anything that it would use.
@@ -169,7 +169,7 @@ impl<'a> Model<'a> {
                 Feed::Positional(views) => views,
                 Feed::Named(_) => &[],
             };
-            let suits = |types: &[graphc_ir::TensorType]| {
+            let suits = |types: &[TensorType]| {
                 types.len() == views.len()
                     && views.iter().zip(types).all(|(view, ty)| view.has_type(ty))
             };
@@ -180,37 +180,29 @@ impl<'a> Model<'a> {
         result
     }
 
+    /// Makes the step with suitable arguments the latest in the cache.
     fn compiled(
         &mut self,
         index: usize,
-        suits: impl Fn(&[graphc_ir::TensorType]) -> bool,
-        types: impl FnOnce() -> Vec<graphc_ir::TensorType>,
-    ) -> Result<(&mut Compiled, &mut Machine)> {
+        suits: impl Fn(&[TensorType]) -> bool,
+        types: impl FnOnce() -> Vec<TensorType>,
+    ) -> Result<&Compiled> {
         if !self.cache.promote(|known| known.step == index && suits(&known.arguments)) {
             let arguments = types();
             let plan = self.make_plan(index, &arguments)?;
             self.cache.forget_results();
-            self.cache.insert(Compiled::new(
-                index,
-                arguments,
-                plan,
-                &self.settings,
-                &mut self.machine,
-            )?);
+            let compiled = Compiled::new(index, arguments, plan, &self.settings, &mut self.machine);
+            self.cache.insert(compiled?);
         }
-        Ok((self.cache.latest_mut().expect("it was found or inserted"), &mut self.machine))
+        Ok(self.cache.latest().expect("it was found or inserted"))
     }
 
-    fn make_plan(&mut self, index: usize, types: &[graphc_ir::TensorType]) -> Result<Plan> {
+    fn make_plan(&mut self, index: usize, types: &[TensorType]) -> Result<Plan> {
         Plan::new(self.lower(index, types)?, &self.settings.pipeline())
     }
 
     /// Traces, checks and lowers a step, and declares its variables.
-    fn lower(
-        &mut self,
-        index: usize,
-        types: &[graphc_ir::TensorType],
-    ) -> Result<crate::plan::Source> {
+    fn lower(&mut self, index: usize, types: &[TensorType]) -> Result<Source> {
         let source = self.steps.lower(index, types, &self.settings);
         self.cache.retain(|compiled| *compiled.plan.sharing() == self.steps.sharing);
         let source = source?;
@@ -219,7 +211,7 @@ impl<'a> Model<'a> {
     }
 }
 
-fn ir_types<A>(types: impl Types<A>) -> Vec<graphc_ir::TensorType> {
+fn ir_types<A>(types: impl Types<A>) -> Vec<TensorType> {
     types.list().into_iter().map(|ty| ty.0).collect()
 }
 

@@ -1,11 +1,12 @@
 //! A model's steps from their definitions to graphs, checked and lowered together.
 
 use std::panic::Location;
+use std::sync::Arc;
 
 use graphc_compiler::check;
 use graphc_compiler::lower::{self, Sharing, Usage};
 use graphc_ir::TensorType;
-use graphc_ir::program::Action;
+use graphc_ir::graph::SlotKind;
 
 use super::Warnings;
 use super::builder::Settings;
@@ -31,6 +32,8 @@ pub(super) struct Traced {
     /// How many of its outputs, the last ones, are its results.
     results: usize,
     usage: Option<Usage>,
+    /// The variables that it had when it was last lowered.
+    pub variables: Vec<(Arc<str>, TensorType)>,
 }
 
 pub(super) struct Steps<'a> {
@@ -84,21 +87,20 @@ impl<'a> Steps<'a> {
 
     pub fn trace(&self, index: usize, arguments: &[TensorType]) -> Result<Traced> {
         let (program, results) = match &self.definitions[index] {
-            Definition::Loaded(program) => {
-                let outputs = program
-                    .inner
-                    .statements
-                    .iter()
-                    .filter(|s| matches!(s.action, Action::Output { .. }));
-                (program.clone(), outputs.count())
-            }
+            Definition::Loaded(program) => (program.clone(), program.outputs().count()),
             Definition::Traced { body, defined_at, .. } => {
                 let (inner, results) = trace::record(body, defined_at, arguments)
                     .map_err(|mistakes| self.texts.error(mistakes))?;
                 (Program { inner: inner.into(), texts: self.texts.clone(), source: None }, results)
             }
         };
-        Ok(Traced { program, arguments: arguments.into(), results, usage: None })
+        Ok(Traced {
+            program,
+            arguments: arguments.into(),
+            results,
+            usage: None,
+            variables: Vec::new(),
+        })
     }
 
     /// Afterwards, a step that was lowered under another [`Self::sharing`] is out of date.
@@ -134,11 +136,13 @@ impl<'a> Steps<'a> {
         let mut sharing = Sharing::of(usages(), self.known.iter().all(Option::is_some));
         // Counts that once differed stay different.
         sharing.uneven.extend(self.sharing.uneven.iter().cloned());
-        if sharing != self.sharing.union(&Sharing::of([&lowered.usage], true)) {
-            options.sharing = sharing.clone();
-            lowered = lower(self.known[index].as_ref().expect("it was just traced"), &options)?;
-        }
         options.sharing = sharing.clone();
+        let own = self.known[index].as_mut().expect("it was just traced");
+        if sharing != self.sharing.union(&Sharing::of([&lowered.usage], true)) {
+            lowered = lower(own, &options)?;
+        }
+        let variables = lowered.graph.slots.iter().filter(|slot| slot.kind == SlotKind::Variable);
+        own.variables = variables.map(|slot| (slot.name.clone(), slot.ty.clone())).collect();
         let earlier = std::mem::replace(&mut self.sharing, sharing);
         self.refuse_lost_gradients(&earlier, &lowered.usage, index)?;
         Ok(Source { program, results, options, lowered })
@@ -146,17 +150,12 @@ impl<'a> Steps<'a> {
 
     /// A step drops a gradient that it has applied, unless a reader of it is already known.
     fn refuse_lost_gradients(&self, earlier: &Sharing, reader: &Usage, index: usize) -> Result<()> {
-        let others = self
-            .known
-            .iter()
-            .zip(&self.runs)
-            .enumerate()
-            .filter(|&(other, (_, &runs))| other != index && runs > 0);
-        let mut usages = others.filter_map(|(_, (traced, _))| traced.as_ref()?.usage.as_ref());
-        match usages
-            .find_map(|ran| earlier.lost(ran, reader).next())
-            .filter(|_| self.runs[index] == 0)
-        {
+        if self.runs[index] > 0 {
+            return Ok(());
+        }
+        let have_run = self.known.iter().zip(&self.runs).filter(|&(_, &runs)| runs > 0);
+        let mut usages = have_run.filter_map(|(traced, _)| traced.as_ref()?.usage.as_ref());
+        match usages.find_map(|ran| earlier.lost(ran, reader).next()) {
             Some(param) => Err(Error::usage(format!(
                 "this step reads the gradient of `{param}` that another step has applied and dropped; call `Model::compile` on both before running either"
             ))),

@@ -53,7 +53,8 @@ impl Model<'_> {
         Ok(self.machine.store.view(index))
     }
 
-    /// Overwrites a variable, and compiles nothing again. A single number takes the variable's type.
+    /// Overwrites a variable, and compiles nothing again. The value must have the variable's type,
+    /// but a variable that is a single float takes any number.
     pub fn set(&mut self, variable: impl VariableName, value: impl Argument) -> Result<()> {
         let (index, mut staging) = (self.variable(variable)?, Data::empty());
         let (store, value) = (&mut self.machine.store, value.view(&mut staging));

@@ -8,7 +8,7 @@ use super::graph::Graph;
 use super::names::{listed, quoted};
 use super::value::Value;
 use super::{Attempt, proto, tensors};
-use crate::did_you_mean;
+use crate::error::did_you_mean;
 
 /// Values with their ONNX names.
 pub type Named<'m, 'g> = Vec<(&'m str, Value<'g>)>;

@@ -54,7 +54,7 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use graphc_ir::program::{Action, Init};
+use graphc_ir::program::Init;
 use prost::Message;
 use prost::bytes::Bytes;
 
@@ -63,7 +63,7 @@ use self::tensors::Tensors;
 use self::translate::Translator;
 use self::write::Written;
 use crate::data::{write_atomically, write_safetensors};
-use crate::{Data, Error, Program, Result, TensorType, nn};
+use crate::{Data, Error, Program, Result, nn};
 
 /// The most that a protocol buffer can hold. Larger models keep their weights in other files.
 const MAX_BYTES: u64 = 1 << 31;
@@ -153,17 +153,6 @@ impl Imported {
     /// Its text therefore spells out every weight. [`save`](Self::save) keeps them apart.
     pub fn program(&self) -> &Program {
         &self.program
-    }
-
-    /// The name and type of each output, in order.
-    pub fn outputs(&self) -> impl Iterator<Item = (&str, TensorType)> {
-        let program = &self.program.inner;
-        program.statements.iter().filter_map(|statement| match &statement.action {
-            Action::Output { name, value } => {
-                Some((&**name, TensorType(program.ty(*value).clone())))
-            }
-            _ => None,
-        })
     }
 
     /// The model as a layer, whose variables have `name` and a dot before their own names.

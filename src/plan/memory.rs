@@ -128,7 +128,7 @@ pub enum Lifetime {
     Saved,
     /// One backward pass has read it, and a later one reads it again.
     Retained,
-    /// Clipping or an optimizer reads it.
+    /// Clipping or an optimizer reads it, or has made it.
     AwaitsUpdate,
     /// Other values are computed again from it, to meet the budget.
     Checkpoint,
@@ -212,7 +212,16 @@ impl Operation {
 
 impl Buffer {
     fn new(buffer: memory::BufferReport) -> Self {
+        // A kernel with an update fused into it is named after its gradient, so what an optimizer
+        // makes for it would seem to be saved for a backward pass.
+        let is_of_update = buffer.source.phase == graph::Phase::Update
+            && matches!(buffer.reason, Reason::Saved(_) | Reason::Retained(_));
+        let reason = match is_of_update {
+            true => "made by clipping or the optimizer, for a later kernel".into(),
+            false => buffer.reason.to_string(),
+        };
         let lifetime = match buffer.reason {
+            _ if is_of_update => Lifetime::AwaitsUpdate,
             Reason::Scratch => Lifetime::Scratch,
             Reason::Temporary => Lifetime::Temporary,
             Reason::Saved(_) => Lifetime::Saved,
@@ -230,7 +239,7 @@ impl Buffer {
             born: buffer.born,
             dies: buffer.dies,
             lifetime,
-            reason: buffer.reason.to_string(),
+            reason,
             is_recomputed: buffer.recomputed,
             is_in_place: buffer.in_place,
         }
@@ -264,7 +273,7 @@ impl fmt::Display for Buffer {
 
 impl fmt::Display for Memory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let size = super::format_bytes;
+        let size = |bytes| Bytes(bytes).to_string();
         writeln!(
             f,
             "arena       {:>11}  (lower bound {})",

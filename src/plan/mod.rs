@@ -6,6 +6,7 @@ mod profile;
 mod report;
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use graphc_compiler::lower::{self, Lowered, Sharing, SlotInfo};
@@ -16,7 +17,6 @@ use graphc_ir::Graph;
 
 pub use self::memory::{Buffer, Kept, Lifetime, Line, Memory, Operation, Phase, Retention, Stage};
 pub use self::profile::{KernelTime, Profile};
-use crate::model::emit_error;
 use crate::{Error, ErrorKind, Program, Result};
 
 /// A step for one set of shapes, with every buffer in its place.
@@ -89,7 +89,7 @@ impl Plan {
             |pass| pipeline::dump(self.lowered_graph()?, &self.0.options, pass).map_err(plan_error);
         let code = |level| {
             emit::dump(&self.0.planned.plan.stages, self.0.options.target.isa, level)
-                .map_err(emit_error)
+                .map_err(Error::emit)
         };
         match form {
             Form::Lowered => Ok(self.lowered_graph()?.to_string()),
@@ -135,7 +135,7 @@ impl Plan {
 
     pub(crate) fn image(&self) -> Result<emit::Image> {
         let Planned { graph, plan, target } = &self.0.planned;
-        emit::image(graph, plan, *target).map_err(emit_error)
+        emit::image(graph, plan, *target).map_err(Error::emit)
     }
 
     fn persistent_bytes(&self) -> usize {
@@ -172,17 +172,22 @@ fn plan_error(error: planner::Error) -> Error {
     }
 }
 
-/// A size in binary units, such as `1.50 MiB`.
-pub fn format_bytes(bytes: usize) -> String {
-    Bytes(bytes).to_string()
-}
-
-/// The offsets of blocks given as `[lower, upper, size]`, and the height that they reach.
-#[doc(hidden)]
-pub fn pack(blocks: &[[usize; 3]], capacity: Option<usize>) -> Result<(Vec<usize>, usize)> {
-    let blocks: Vec<_> =
-        blocks.iter().map(|&[lower, upper, size]| planner::Block { lower, upper, size }).collect();
-    planner::pack(&blocks, capacity)
-        .map(|packing| (packing.offsets, packing.height))
-        .map_err(Error::data)
+/// Places blocks of memory as a step's arena is placed, and gives the offset of each.
+///
+/// A block is the times at which it is alive and its size. Two that are alive at once do not
+/// overlap. With a `capacity` the search is longer, and it is an error if no placement within it
+/// is found.
+///
+/// ```
+/// let offsets = graphc::plan::pack([(0..2, 64), (1..3, 64), (2..4, 64)], Some(128))?;
+/// assert!(offsets[0] == offsets[2] && offsets[0].abs_diff(offsets[1]) == 64);
+/// # Ok::<(), graphc::Error>(())
+/// ```
+pub fn pack(
+    blocks: impl IntoIterator<Item = (Range<usize>, usize)>,
+    capacity: Option<usize>,
+) -> Result<Vec<usize>> {
+    let block = |(Range { start, end }, size)| planner::Block { lower: start, upper: end, size };
+    let blocks: Vec<_> = blocks.into_iter().map(block).collect();
+    Ok(planner::pack(&blocks, capacity).map_err(Error::data)?.offsets)
 }

@@ -1,14 +1,13 @@
 //! Tests through the public API and the command, as one binary so that it links once.
+
+mod budget;
+mod command;
 mod diagnostics;
 mod distributed;
 mod export;
-
-mod command;
 mod library;
+mod onnx;
 mod pytorch;
 mod random;
 mod report;
 mod support;
-
-mod budget;
-mod onnx;

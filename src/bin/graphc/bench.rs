@@ -1,6 +1,5 @@
 //! The commands that time a step: `bench` and `profile`.
 
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::Args;
@@ -8,7 +7,7 @@ use graphc::View;
 use serde_json::{Value, json};
 
 use crate::console;
-use crate::data::Inputs;
+use crate::data::{Files, Inputs};
 use crate::failure::Outcome;
 use crate::options::{Compiling, Input, Loaded};
 
@@ -23,9 +22,8 @@ const MOST_STEPS: usize = 100_000;
 pub struct Bench {
     #[command(flatten)]
     input: Input,
-    /// Values in place of the initialisers, as for `run`
-    #[arg(long, value_name = "FILE")]
-    data: Vec<PathBuf>,
+    #[command(flatten)]
+    files: Files,
     /// How many steps to time [default: about a second's worth]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     steps: Option<u32>,
@@ -37,7 +35,7 @@ pub struct Bench {
 }
 
 /// Warms a step up, and says how many runs fill the time for measuring.
-pub fn warm_up((model, step): &mut Loaded, batch: &[(&str, View)]) -> Outcome<usize> {
+fn warm_up((model, step): &mut Loaded, batch: &[(&str, View)]) -> Outcome<usize> {
     let (start, mut runs) = (Instant::now(), 0);
     while runs < 2 || start.elapsed() < WARM_UP {
         model.run(*step, batch)?;
@@ -51,8 +49,8 @@ impl Bench {
         let start = Instant::now();
         let program = self.input.program()?;
         let mut loaded = self.compiling.load(&program)?;
-        let (inputs, mut batch) = (Inputs::load(&self.data, &program, &mut loaded.0)?, Vec::new());
-        inputs.batch(0, &mut batch);
+        let inputs = Inputs::load(&self.files.data, &program, &mut loaded.0)?;
+        let batch = inputs.first_batch();
         loaded.0.compile(loaded.1, ())?;
         let compile_ms = start.elapsed().as_secs_f64() * 1e3;
 
@@ -82,6 +80,8 @@ impl Bench {
 pub struct Profile {
     #[command(flatten)]
     input: Input,
+    #[command(flatten)]
+    files: Files,
     /// List every kernel and line, not only the slowest
     #[arg(long)]
     all: bool,
@@ -95,14 +95,18 @@ pub struct Profile {
 /// More runs than this only cost memory.
 const MOST_PROFILED: usize = 200;
 
-pub fn profile(loaded: &mut Loaded) -> Outcome<graphc::plan::Profile> {
-    let runs = warm_up(loaded, &[])?.min(MOST_PROFILED);
-    Ok(loaded.0.profile(loaded.1, (), runs)?)
+pub fn profile(loaded: &mut Loaded, inputs: &Inputs) -> Outcome<graphc::plan::Profile> {
+    let batch = inputs.first_batch();
+    let runs = warm_up(loaded, &batch)?.min(MOST_PROFILED);
+    Ok(loaded.0.profile(loaded.1, &batch, runs)?)
 }
 
 impl Profile {
     pub fn perform(self) -> Outcome {
-        let profile = profile(&mut self.compiling.load(&self.input.program()?)?)?;
+        let program = self.input.program()?;
+        let mut loaded = self.compiling.load(&program)?;
+        let inputs = Inputs::load(&self.files.data, &program, &mut loaded.0)?;
+        let profile = profile(&mut loaded, &inputs)?;
         if !self.json {
             return if self.all {
                 console::print(format_args!("{profile:#}"))

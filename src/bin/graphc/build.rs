@@ -74,9 +74,7 @@ impl Build {
 
     /// The file's name, as near as C allows.
     fn default_name(&self) -> String {
-        let stem = self.input.file.file_stem().filter(|_| !self.input.is_stdin());
-        let stem = stem.map_or("step".into(), |stem| stem.to_string_lossy());
-        let name = stem.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        let name = self.input.stem().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         let can_start = name.starts_with(|first: char| first.is_ascii_alphabetic());
         if can_start && !name.eq_ignore_ascii_case("graphc") {
             name

@@ -3,11 +3,20 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use clap::Args;
 use graphc::data::{read_npy, read_safetensors};
-use graphc::{Data, Model, Program, View, did_you_mean};
+use graphc::{Data, Model, Program, View};
 
 use crate::console;
 use crate::failure::{Failure, Outcome};
+
+#[derive(Args)]
+pub struct Files {
+    /// Values by declared name: a safetensors file, NAME.npy or NAME=FILE.npy. An input with one more
+    /// leading axis holds batches: `run` takes them in rotation, and timing takes the first
+    #[arg(long, value_name = "FILE")]
+    pub data: Vec<PathBuf>,
+}
 
 /// The inputs that have data, each with how many batches that holds, if it has an axis for them.
 pub struct Inputs(Vec<(String, Data, Option<usize>)>);
@@ -48,17 +57,16 @@ impl Inputs {
                 None => {}
             }
         }
-        for name in given.keys() {
-            let hint = did_you_mean(
-                name,
-                program.inputs().chain(program.variables()).map(|(name, _)| name),
-            );
-            console::warn(format_args!(
-                "the data holds `{}`, which the program does not declare{hint}",
-                name.escape_debug()
-            ));
+        for unknown in given.keys().filter_map(|name| program.type_of(name).err()) {
+            console::warn(format_args!("some data is not used, because {unknown}"));
         }
         Ok(Self(inputs))
+    }
+
+    pub fn first_batch(&self) -> Vec<(&str, View<'_>)> {
+        let mut views = Vec::new();
+        self.batch(0, &mut views);
+        views
     }
 
     /// Puts the inputs of the step with this number in `views`. Batches are used in rotation.

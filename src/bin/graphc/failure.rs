@@ -1,7 +1,5 @@
 //! Why the command stops, and how it says so.
 
-use std::process::ExitCode;
-
 use graphc::ErrorKind;
 use serde_json::json;
 
@@ -29,10 +27,6 @@ impl From<graphc::Error> for Failure {
 }
 
 impl Failure {
-    pub fn report(self, wants_json: bool) -> ExitCode {
-        ExitCode::from(self.tell(wants_json))
-    }
-
     /// Says why, and gives the exit status.
     pub fn tell(self, wants_json: bool) -> u8 {
         let (status, message, diagnostics) = match &self {

@@ -44,7 +44,7 @@ impl Import {
         for (name, ty) in program.inputs() {
             console::print(format_args!("input {name}: {ty}"))?;
         }
-        for (name, ty) in imported.outputs() {
+        for (name, ty) in program.outputs() {
             console::print(format_args!("output {name}: {ty}"))?;
         }
         let sizes = program.variables().map(|(_, ty)| ty.shape().iter().product::<usize>());

@@ -5,7 +5,7 @@ use graphc::plan::{Buffer, Form, Memory};
 use serde_json::{Value, json};
 
 use crate::console;
-use crate::failure::{Failure, Outcome};
+use crate::failure::Outcome;
 use crate::options::{Compiling, Input};
 
 /// Show the memory that a step needs, and what is alive at its peak
@@ -37,10 +37,9 @@ impl Plan {
                 console::print(memory)
             };
         };
-        if wanted.parse::<u32>().is_err()
-            && program.inputs().chain(program.variables()).all(|(name, _)| name != wanted)
-        {
-            program.watch(&wanted).map_err(|unknown| Failure::Usage(unknown.to_string()))?;
+        if wanted.parse::<u32>().is_err() && program.type_of(&wanted).is_err() {
+            // It fails, with a suggestion, unless the program binds the name.
+            program.watch(&wanted)?;
         }
         let is_wanted = |buffer: &&Buffer| {
             buffer.made_by.result.as_ref() == Some(&wanted)

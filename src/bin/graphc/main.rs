@@ -65,7 +65,7 @@ enum Command {
 fn main() -> ExitCode {
     let command = Cli::parse().command;
     let wants_json = std::env::args_os().any(|argument| argument == "--json");
-    perform(command).map_or_else(|failure| failure.report(wants_json), |()| ExitCode::SUCCESS)
+    perform(command).map_or_else(|failure| failure.tell(wants_json), |()| 0).into()
 }
 
 fn perform(command: Command) -> Outcome {

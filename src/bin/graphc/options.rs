@@ -23,6 +23,12 @@ impl Input {
         if self.is_stdin() { "<stdin>".into() } else { self.file.to_string_lossy().into_owned() }
     }
 
+    /// What to name other files after.
+    pub fn stem(&self) -> String {
+        let stem = self.file.file_stem().filter(|_| !self.is_stdin());
+        stem.map_or("step".into(), |stem| stem.to_string_lossy().into_owned())
+    }
+
     pub fn bytes(&self) -> Outcome<Vec<u8>> {
         let mut bytes = Vec::new();
         let mut read = |source: &mut dyn Read| {
@@ -77,7 +83,8 @@ pub struct Compiling {
     /// Check the compiler: fill each buffer with NaN when it dies, and guard its edges
     #[arg(long)]
     poison: bool,
-    #[arg(long, hide = true)]
+    /// Check the compiler: run on a slow interpreter instead of generated code
+    #[arg(long)]
     interpret: bool,
 }
 

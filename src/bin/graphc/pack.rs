@@ -10,6 +10,7 @@ use crate::options::{Input, parse_bytes};
 
 /// Place the buffers of a CSV file with the columns lower, upper and size
 #[derive(Args)]
+#[command(mut_arg("file", |file| file.help("A CSV file, or `-` for standard input")))]
 pub struct Pack {
     #[command(flatten)]
     input: Input,
@@ -53,7 +54,10 @@ impl Pack {
                 })?;
             }
         }
-        let (offsets, height) = graphc::plan::pack(&blocks, self.capacity)?;
+        let lives = blocks.iter().map(|&[lower, upper, size]| (lower..upper, size));
+        let offsets = graphc::plan::pack(lives, self.capacity)?;
+        let ends = offsets.iter().zip(&blocks).map(|(offset, [.., size])| offset + size);
+        let height = ends.max().unwrap_or(0);
 
         let kept = |row: &csv::StringRecord| {
             row.iter()

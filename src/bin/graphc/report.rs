@@ -6,6 +6,7 @@ use clap::Args;
 use graphc::ErrorKind;
 use graphc::data::write_atomically;
 
+use crate::data::{Files, Inputs};
 use crate::failure::{Failure, Outcome};
 use crate::options::{Compiling, Input};
 use crate::{bench, console};
@@ -20,6 +21,8 @@ const EXAMPLES: &str = "Examples:
 pub struct Report {
     #[command(flatten)]
     input: Input,
+    #[command(flatten)]
+    files: Files,
     /// The HTML file to write, or `-` for standard output [default: the step's name with .html]
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
@@ -32,9 +35,12 @@ pub struct Report {
 
 impl Report {
     pub fn perform(self) -> Outcome {
-        let mut loaded = self.compiling.load(&self.input.program()?)?;
+        let program = self.input.program()?;
+        let mut loaded = self.compiling.load(&program)?;
+        let inputs = Inputs::load(&self.files.data, &program, &mut loaded.0)?;
         let plan = loaded.0.plan(loaded.1, ())?;
-        let profile = match (!self.no_times).then(|| bench::profile(&mut loaded)).transpose() {
+        let profile = (!self.no_times).then(|| bench::profile(&mut loaded, &inputs));
+        let profile = match profile.transpose() {
             // The memory of a step is worth seeing even if the step lacks data or is too large to run.
             Err(Failure::Library(error)) if error.kind() != ErrorKind::Internal => {
                 console::warn(format_args!("the report has no times, because {error}"));

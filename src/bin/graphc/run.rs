@@ -10,7 +10,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 
 use crate::console;
-use crate::data::Inputs;
+use crate::data::{Files, Inputs};
 use crate::failure::{Failure, Outcome};
 use crate::options::{Compiling, Input, Loaded};
 use crate::ranks::Ranks;
@@ -34,10 +34,8 @@ static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 pub struct Run {
     #[command(flatten)]
     input: Input,
-    /// Values by declared name: a safetensors file, NAME.npy or NAME=FILE.npy. An input with one more
-    /// leading axis has a batch for each step, used in rotation
-    #[arg(long, value_name = "FILE")]
-    data: Vec<PathBuf>,
+    #[command(flatten)]
+    files: Files,
     /// How many steps to run, counting those before --resume
     #[arg(long, value_name = "N", default_value_t = 1)]
     steps: usize,
@@ -75,6 +73,9 @@ impl Run {
         if self.save_every.is_some() && self.checkpoint_path().is_none() {
             return Err(Failure::Usage("--save-every needs --checkpoint".into()));
         }
+        if self.out.as_ref().zip(self.checkpoint_path()).is_some_and(|(a, b)| is_same_file(a, b)) {
+            return Err(Failure::Usage("--out would overwrite the checkpoint".into()));
+        }
         if ranks.is_first() {
             self.out.iter().chain(&self.checkpoint).try_for_each(|path| require_place(path))?;
         }
@@ -83,7 +84,7 @@ impl Run {
             .iter()
             .try_fold(self.input.program()?, |program, name| program.watch(name))?;
         let mut loaded = ranks.load(&self.compiling, &program)?;
-        let inputs = Inputs::load(&self.data, &program, &mut loaded.0)?;
+        let inputs = Inputs::load(&self.files.data, &program, &mut loaded.0)?;
         if let Some(checkpoint) = self.resume.as_ref().filter(|_| ranks.is_first()) {
             loaded.0.resume(checkpoint)?;
         }
@@ -148,9 +149,8 @@ impl Run {
                 ));
                 return Err(Failure::Exit(INTERRUPTED_STATUS));
             }
-            if let Some(path) = self.checkpoint_path().filter(|_| {
-                self.save_every.is_some_and(|every| (done as u64).is_multiple_of(every))
-            }) {
+            let is_due = self.save_every.is_some_and(|every| (done as u64).is_multiple_of(every));
+            if let Some(path) = self.checkpoint_path().filter(|_| is_due) {
                 model.save(path)?;
             }
         }
@@ -186,12 +186,7 @@ impl Run {
 
     /// A name in the current folder that no file has.
     fn spare_path(&self) -> PathBuf {
-        let stem = self
-            .input
-            .file
-            .file_stem()
-            .filter(|_| !self.input.is_stdin())
-            .map_or("step".into(), |stem| stem.to_string_lossy());
+        let stem = self.input.stem();
         let mut paths =
             (1..).map(|number| PathBuf::from(format!("{stem}.checkpoint{number}.safetensors")));
         paths.find(|path| !path.exists()).expect("the numbers have no end")
@@ -211,6 +206,12 @@ fn require_place(path: &Path) -> Outcome {
         }
         None => Ok(()),
     }
+}
+
+/// Neither need exist yet.
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+    real(a).is_some_and(|a| Some(a) == real(b))
 }
 
 fn scalars(outputs: Outputs<'_>) -> String {

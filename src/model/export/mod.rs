@@ -16,7 +16,7 @@ use graphc_runtime::standalone::description::Place;
 pub use self::files::Exported;
 use self::interface::Interface;
 use super::compiled::failed_check;
-use super::{Model, Step, Types, emit_error, ir_types};
+use super::{Model, Step, Types, ir_types};
 use crate::plan::Plan;
 use crate::{Error, Result};
 
@@ -93,7 +93,7 @@ impl Export<'_, '_> {
         let linkages = plans.iter().map(|(_, plan)| linkage(plan, &interface));
         let object =
             emit::object(&interface.name, target, images.into_iter().zip(linkages).collect());
-        let object = object.map_err(emit_error)?;
+        let object = object.map_err(Error::emit)?;
 
         let (store, mut indices) = (&mut model.machine.store, Vec::new());
         for variable in &interface.variables {

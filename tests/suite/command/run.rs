@@ -55,6 +55,23 @@ fn wrong_data_is_named() {
 }
 
 #[test]
+fn results_never_overwrite_the_checkpoint() {
+    let folder = Folder::new(TRAINING);
+    folder.run("run step.gir --checkpoint run --out ./run").expect(2, "overwrite the checkpoint");
+    folder.output("run step.gir --checkpoint run");
+    folder.run("run step.gir --resume run --out run").expect(2, "overwrite the checkpoint");
+    folder.output("run step.gir --resume run --out run --checkpoint other");
+}
+
+#[test]
+fn the_commands_that_time_a_step_take_data() {
+    let folder = Folder::new(SUMMING);
+    folder.write("x.npy", npy("|u1", "False", "(2, 2)", &[3, 4, 5, 6]));
+    assert!(folder.json("profile step.gir --data x.npy --json")["kernels"][0]["ms"].is_f64());
+    assert!(folder.output("report step.gir --data x.npy --out -").contains(r#""hasTimes":true"#));
+}
+
+#[test]
 fn stopping_at_nan_names_the_line() {
     let folder =
         Folder::new("graphc 1\ninput x: f32[2] = constant(-1)\ny = log(x)\noutput z = sum(y)");

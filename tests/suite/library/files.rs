@@ -124,3 +124,9 @@ fn a_header_that_claims_too_much_is_an_error() {
         assert_mentions(error, &["given is not a valid"]);
     }
 }
+
+#[test]
+fn an_error_repeats_no_control_character_of_the_file() {
+    let header = r#"{"\u001b[2J":{"dtype":"U64","shape":[0],"data_offsets":[0,0]}}"#;
+    assert_mentions(read(read_safetensors, &safetensors(header, &[])).unwrap_err(), &["` [2J`"]);
+}

@@ -69,6 +69,20 @@ fn a_step_that_cannot_run_gets_a_page_without_times() {
 }
 
 #[test]
+fn what_an_optimizer_makes_is_coloured_as_the_update() {
+    let contents =
+        contents(&untimed("a.gir", include_str!("../../../benches/workloads/chebnet.gir")));
+    let phase = |buffer: &Value| {
+        &contents["operations"][buffer["madeBy"].as_u64().unwrap() as usize]["phase"]
+    };
+    let buffers = contents["buffers"].as_array().unwrap().iter();
+    let mut kinds: Vec<_> = buffers.filter(|b| phase(b) == "update").map(|b| &b["kind"]).collect();
+    kinds.retain(|kind| *kind != "scratch");
+    kinds.dedup();
+    assert_eq!(kinds, ["update"]);
+}
+
+#[test]
 fn a_traced_step_shows_its_rust_source() {
     let mut model = Model::builder();
     let step = model.step(|x: Tensor| x.exp());
