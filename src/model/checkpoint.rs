@@ -1,28 +1,28 @@
-//! Checkpoints and weights, as safetensors files.
+//! Checkpoints: safetensors files of every variable, with notes on how far the run has come.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use graphc_ir::{DType, TensorType};
-use graphc_runtime::Buffer;
 use serde::{Deserialize, Serialize};
 
 use super::Model;
+use super::weights::Wanted;
 use crate::data::safetensors::{self, Notes};
-use crate::nn::Module;
-use crate::{Data, Error, Result};
+use crate::{Error, Result};
 
 const VERSION: &str = "1";
-const VERSION_KEY: &str = "graphc.checkpoint";
+pub(super) const VERSION_KEY: &str = "graphc.checkpoint";
 const PROGRESS_KEY: &str = "graphc.progress";
-/// How many wrong tensors an error lists.
-const LISTED: usize = 20;
 
 /// What a checkpoint holds besides tensors.
 #[derive(Serialize, Deserialize)]
 struct Progress {
     seed: u64,
     steps: Vec<StepProgress>,
+    /// The variables that none of those steps had, such as a step's that was yet to be traced.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    unused: BTreeSet<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -37,30 +37,24 @@ impl Model<'_> {
     /// gradients, the seed and how often each step has run. An earlier file stays whole until the new
     /// one is.
     pub fn save(&mut self, path: impl AsRef<Path>) -> Result<()> {
-        let traced: Vec<_> = self
-            .steps
-            .known
-            .iter()
-            .map(|known| known.as_ref().map(|known| known.arguments.clone()))
-            .collect();
-        for (index, arguments) in traced
-            .iter()
-            .enumerate()
-            .filter(|&(index, _)| self.steps.runs[index] == 0)
-            .collect::<Vec<_>>()
-        {
-            arguments.as_ref().map(|arguments| self.lower(index, arguments)).transpose()?;
+        let mut steps = Vec::new();
+        for (index, runs) in self.steps.runs.clone().into_iter().enumerate() {
+            let types = self.steps.known[index].as_ref().map(|known| known.arguments.clone());
+            if let (0, Some(types)) = (runs, &types) {
+                // Resuming will look for its variables, which lowering declares.
+                self.lower(index, types)?;
+            }
+            let spelled = |ty: &TensorType| (ty.dtype.to_string(), ty.shape.to_vec());
+            let arguments = types.map(|types| types.iter().map(spelled).collect());
+            steps.push(StepProgress { runs, arguments });
         }
-        (0..self.machine.store.entries.len())
-            .try_for_each(|index| self.machine.store.fill(index))?;
-        let spelled = |types: Vec<TensorType>| {
-            types.iter().map(|ty| (ty.dtype.to_string(), ty.shape.to_vec())).collect()
-        };
-        let steps = traced
-            .into_iter()
-            .zip(&self.steps.runs)
-            .map(|(types, &runs)| StepProgress { runs, arguments: types.map(spelled) });
-        let progress = Progress { seed: self.machine.store.seed, steps: steps.collect() };
+        let store = &mut self.machine.store;
+        (0..store.entries.len()).try_for_each(|index| store.fill(index))?;
+        let mut unused: BTreeSet<_> = store.entries.iter().map(|e| e.name.to_string()).collect();
+        for (name, _) in self.steps.known.iter().flatten().flat_map(|step| &step.variables) {
+            unused.remove(&**name);
+        }
+        let progress = Progress { seed: store.seed, steps, unused };
         let progress = serde_json::to_string(&progress).map_err(Error::internal)?;
         let notes =
             Notes::from([(VERSION_KEY.into(), VERSION.into()), (PROGRESS_KEY.into(), progress)]);
@@ -75,145 +69,55 @@ impl Model<'_> {
         let path = path.as_ref();
         let (tensors, notes) = safetensors::read_with_notes(path)?;
         let progress = progress(path, &notes)?;
-        let mut wanted = BTreeMap::new();
-        for (index, step) in progress.steps.iter().enumerate().take(self.steps.runs.len()) {
-            let Some(spelled) = &step.arguments else { continue };
-            let types = spelled
-                .iter()
-                .map(|(dtype, shape)| parse_type(dtype, shape))
-                .collect::<Option<Vec<_>>>();
-            let types = types.filter(|types| self.steps.takes(index, types.len()));
-            let types = types.ok_or_else(|| {
-                Error::data(format!(
-                    "step {index} of {} takes other arguments than this model's",
-                    path.display()
-                ))
-            })?;
-            let slots = self.lower(index, &types)?.lowered.graph.slots;
-            wanted.extend(
-                slots
-                    .into_iter()
-                    .filter(|slot| slot.kind == graphc_ir::graph::SlotKind::Variable)
-                    .map(|slot| (slot.name.to_string(), slot.ty)),
-            );
-        }
-        // Which gradients are carried depends on the steps traced so far, and so does whether every
-        // variable has shown itself.
-        let is_gradient = |name: &str| name.ends_with("/grad") || name.ends_with("/has_grad");
-        let is_complete = progress.steps.iter().all(|step| step.arguments.is_some());
+        let mut wanted = self.retrace(path, &progress)?;
         wanted.retain(|name, _| !is_gradient(name) || tensors.contains_key(name));
+        let store = &self.machine.store;
         for (name, data) in &tensors {
-            let declared = self
-                .machine
-                .store
-                .find(name)
-                .ok()
-                .map(|index| self.machine.store.entries[index].ty.clone());
-            let is_awaited = is_gradient(name) || (!is_complete && name.ends_with("/lr"));
-            wanted.extend(
-                declared.or(is_awaited.then(|| data.view().ty().0)).map(|ty| (name.clone(), ty)),
-            );
+            let is_awaited = is_gradient(name) || progress.unused.contains(name);
+            let ty = store.type_of(name).cloned().or(is_awaited.then(|| data.view().ty().0));
+            wanted.extend(ty.map(|ty| (name.clone(), ty)));
         }
         self.replace_all(path, tensors, &wanted)?;
 
-        let store = &mut self.machine.store;
-        store
-            .entries
-            .iter_mut()
-            .for_each(|entry| entry.is_filled = wanted.contains_key(&*entry.name));
-        store.seed = progress.seed;
+        for entry in &mut self.machine.store.entries {
+            entry.is_filled = wanted.contains_key(&*entry.name);
+        }
+        self.machine.store.seed = progress.seed;
         self.cache.retain(|_| false);
-        self.steps.runs.iter_mut().enumerate().for_each(|(index, runs)| {
-            *runs = progress.steps.get(index).map_or(0, |step| step.runs)
-        });
+        for (index, runs) in self.steps.runs.iter_mut().enumerate() {
+            *runs = progress.steps.get(index).map_or(0, |step| step.runs);
+        }
         Ok(())
     }
 
-    /// Writes a module's parameters and states under their names, as PyTorch's `state_dict` has them.
-    pub fn save_weights(&mut self, path: impl AsRef<Path>, module: &dyn Module) -> Result<()> {
-        let indices = self.declare_module(module)?;
-        let store = &mut self.machine.store;
-        indices.iter().try_for_each(|&index| store.fill(index))?;
-        crate::data::write_safetensors(
-            path,
-            indices.iter().map(|&index| (&*store.entries[index].name, store.view(index))),
-        )
-    }
-
-    /// Reads a module's parameters and states by name, from PyTorch's weights or from a checkpoint.
-    ///
-    /// Floats of any width are converted. Every tensor that is missing, extra or misshapen is reported
-    /// by name, and then nothing is loaded. Only PyTorch's `num_batches_tracked`, and whatever else a
-    /// checkpoint holds, may be extra.
-    pub fn load_weights(&mut self, path: impl AsRef<Path>, module: &dyn Module) -> Result<()> {
-        let path = path.as_ref();
-        let (mut tensors, notes) = safetensors::read_with_notes(path)?;
-        let entries = self
-            .declare_module(module)?
-            .into_iter()
-            .map(|index| &self.machine.store.entries[index]);
-        let wanted: BTreeMap<_, _> =
-            entries.map(|entry| (entry.name.to_string(), entry.ty.clone())).collect();
-        tensors.retain(|name, _| {
-            wanted.contains_key(name)
-                || !(notes.contains_key(VERSION_KEY) || name.ends_with("num_batches_tracked"))
-        });
-        for (name, data) in &mut tensors {
-            let found = data.view().dtype().to_ir();
-            if let Some(ty) = wanted
-                .get(name)
-                .filter(|ty| ty.dtype != found && ty.dtype.is_float() && found.is_float())
-            {
-                *data = Data::converted(data.view(), crate::DType::from_ir(ty.dtype));
-            }
+    /// Lowers the steps that the checkpoint's model had traced, and gives their variables.
+    fn retrace(&mut self, path: &Path, progress: &Progress) -> Result<Wanted> {
+        let mut traced = Vec::new();
+        for (index, step) in progress.steps.iter().enumerate().take(self.steps.runs.len()) {
+            let Some(spelled) = &step.arguments else { continue };
+            let types = spelled.iter().map(|(dtype, shape)| parse_type(dtype, shape));
+            let types = types.collect::<Option<Vec<_>>>();
+            let Some(types) = types.filter(|types| self.steps.takes(index, types.len())) else {
+                let path = path.display();
+                let why = format!("step {index} of {path} takes other arguments than this model's");
+                return Err(Error::data(why));
+            };
+            self.lower(index, &types)?;
+            traced.push((index, types));
         }
-        self.replace_all(path, tensors, &wanted)
-    }
-
-    fn declare_module(&mut self, module: &dyn Module) -> Result<Vec<usize>> {
-        let variables = module
-            .params()
-            .into_iter()
-            .map(|param| param.0)
-            .chain(module.states().into_iter().map(|state| state.0));
-        variables.map(|variable| self.machine.store.declare_one(&variable.declaration())).collect()
-    }
-
-    /// Changes every one of the `wanted` variables, or none.
-    fn replace_all(
-        &mut self,
-        path: &Path,
-        tensors: BTreeMap<String, Data>,
-        wanted: &BTreeMap<String, TensorType>,
-    ) -> Result<()> {
-        let wrong =
-            wanted.iter().filter_map(|(name, ty)| match tensors.get(name).map(Data::view) {
-                None => Some(format!("`{name}` is missing")),
-                Some(found) => (!found.has_type(ty))
-                    .then(|| format!("`{name}` is {}, and the model's is {ty}", found.ty())),
-            });
-        let extra = tensors
-            .keys()
-            .filter(|name| !wanted.contains_key(*name))
-            .map(|name| format!("`{name}` is not in the model"));
-        let mut faults: Vec<String> = wrong.chain(extra).collect();
-        if !faults.is_empty() {
-            let unlisted = faults.split_off(faults.len().min(LISTED)).len();
-            faults.extend((unlisted > 0).then(|| format!("and {unlisted} more")));
-            return Err(Error::data(format!(
-                "{} does not fit the model, so nothing was loaded:\n  {}",
-                path.display(),
-                faults.join("\n  ")
-            )));
+        // An optimizer has state only for the gradients that reach it, perhaps from a later step.
+        for (index, types) in traced.iter().rev().skip(1) {
+            self.lower(*index, types)?;
         }
-        let (store, mut loaded) = (&mut self.machine.store, Vec::new());
-        for (name, data) in tensors {
-            let buffer = Buffer::from_bytes(data.view().bytes).map_err(Error::memory)?;
-            loaded.push((store.declare(&name.as_str().into(), &wanted[&name], None)?, buffer));
-        }
-        loaded.into_iter().for_each(|(index, buffer)| store.replace(index, buffer));
-        Ok(())
+        let steps = traced.iter().flat_map(|&(index, _)| &self.steps.known[index]);
+        let variables = steps.flat_map(|step| &step.variables);
+        Ok(variables.map(|(name, ty)| (name.to_string(), ty.clone())).collect())
     }
+}
+
+/// Which gradients are carried depends on the steps traced so far, so either side may lack one.
+fn is_gradient(name: &str) -> bool {
+    name.ends_with("/grad") || name.ends_with("/has_grad")
 }
 
 fn progress(path: &Path, notes: &Notes) -> Result<Progress> {
@@ -228,8 +132,9 @@ fn progress(path: &Path, notes: &Notes) -> Result<Progress> {
             }
         }
         Some(other) => Err(Error::data(format!(
-            "{} is a checkpoint of version {other:.20}, and this graphc reads version {VERSION}",
-            path.display()
+            "{} is a checkpoint of version {:.20}, and this graphc reads version {VERSION}",
+            path.display(),
+            other.escape_debug().to_string()
         ))),
         None => Err(Error::data(format!(
             "{} holds tensors, but is not a checkpoint: load it as weights or data",

@@ -12,6 +12,7 @@ mod signature;
 mod steps;
 mod store;
 mod variables;
+mod weights;
 
 use graphc_ir::TensorType;
 use graphc_runtime::{Buffer, Pool};

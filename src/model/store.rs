@@ -95,6 +95,10 @@ impl Store {
         })
     }
 
+    pub fn type_of(&self, name: &str) -> Option<&TensorType> {
+        self.by_name.get(name).map(|&index| &self.entries[index].ty)
+    }
+
     /// Gives a variable its initial value, unless it has a value.
     pub fn fill(&mut self, index: usize) -> Result<()> {
         let Entry { name, ty, init, is_filled } = &mut self.entries[index];

@@ -3,7 +3,7 @@
 use std::fs;
 
 use graphc::data::{Batches, read_safetensors, write_safetensors};
-use graphc::optim::{Schedule, Sgd};
+use graphc::optim::{Adam, Schedule, Sgd};
 use graphc::{ErrorKind, Init, Model, Param, Tensor, View, nn};
 use half::{bf16, f16};
 use safetensors::Dtype;
@@ -61,6 +61,66 @@ fn a_checkpoint_between_micro_batches_keeps_their_gradient() {
     model.run(accumulate, 3f32).unwrap();
     model.run(apply, ()).unwrap();
     assert_eq!(model.get(&weight).unwrap().scalar::<f32>(), -5.0);
+}
+
+#[test]
+fn an_optimizer_resumes_when_its_step_was_added_before_that_of_its_gradients() {
+    let (weight, folder) =
+        (Param::new("weight", [], Init::constant(0.0)), tempfile::tempdir().unwrap());
+    let (opt, path) = (Adam::new("opt", [weight.clone()]), folder.path().join("run"));
+    let train = |resumes: bool, inputs: &[f32]| {
+        let mut model = builder();
+        let apply = model.step(|| {
+            opt.step();
+            opt.zero_grad();
+        });
+        let accumulate = model.step(|x: Tensor| (weight.get() * x).backward());
+        let mut model = model.build().unwrap();
+        if resumes {
+            model.resume(&path).unwrap();
+        }
+        for &x in inputs {
+            model.run(accumulate, x).unwrap();
+            model.run(apply, ()).unwrap();
+        }
+        model.save(&path).unwrap();
+        snapshot(&model)
+    };
+    let unbroken = train(false, &[1.0, -3.0]);
+    train(false, &[1.0]);
+    assert_eq!(train(true, &[-3.0]), unbroken);
+}
+
+#[test]
+fn variables_that_no_step_has_used_yet_are_resumed() {
+    let (net, folder) = (Classifier::new(8), tempfile::tempdir().unwrap());
+    let (spare, path) = (Param::new("spare", [], Init::constant(0.0)), folder.path().join("run"));
+    let grouped = Sgd::new("grouped", net.head.params()).group([spare.clone()]);
+    for steps in [0, 1] {
+        let (mut model, train, _) = net.model(0);
+        model.set(&net.norm.bias, &[0.5f32; 8]).unwrap();
+        model.set(&spare, 2.0).unwrap();
+        model.set_lr(&grouped, 0.25).unwrap();
+        train_until(&net, &mut model, train, steps);
+        model.save(&path).unwrap();
+
+        let (mut resumed, resumed_train, _) = net.model(1);
+        resumed.resume(&path).unwrap();
+        train_until(&net, &mut model, train, 2);
+        train_until(&net, &mut resumed, resumed_train, 2);
+        assert_eq!(snapshot(&resumed), snapshot(&model));
+    }
+}
+
+#[test]
+fn a_checkpoint_with_a_layer_that_the_steps_have_lost_is_refused() {
+    let [kept, lost] = ["kept", "lost"].map(|name| Param::new(name, [], Init::constant(1.0)));
+    let path = tempfile::NamedTempFile::new().unwrap();
+    let (mut earlier, mut later) = (builder(), builder());
+    earlier.step(|| kept.get() * lost.get());
+    later.step(|| kept.get());
+    earlier.build().unwrap().save(&path).unwrap();
+    assert_mentions(later.build().unwrap().resume(&path).unwrap_err(), &["`lost` is not in"]);
 }
 
 #[test]
@@ -154,7 +214,7 @@ fn missing_extra_and_misshapen_weights_are_all_named_and_none_is_loaded() {
     let (one, two) = (View::new(&[7f32], &[1]), View::new(&[7f32, 7.0], &[2]));
     write_safetensors(
         &path,
-        [("norm.weight", one), ("norm.bias", two), ("norm.running_var", one), ("norm.gamma", one)],
+        [("norm.weight", one), ("norm.bias", two), ("norm.running_var", one), ("norm.\x1b", one)],
     )
     .unwrap();
 
@@ -165,7 +225,7 @@ fn missing_extra_and_misshapen_weights_are_all_named_and_none_is_loaded() {
         error,
         &[
             "`norm.running_mean` is missing",
-            "`norm.gamma` is not in the model",
+            r"`norm.\u{1b}` is not in the model",
             "`norm.bias` is f32[2]",
         ],
     );
