@@ -30,6 +30,10 @@ impl Cache {
         self.entries.push(compiled);
     }
 
+    pub fn has_step(&self, index: usize) -> bool {
+        self.entries.iter().any(|compiled| compiled.step == index)
+    }
+
     pub fn retain(&mut self, is_current: impl Fn(&Compiled) -> bool) {
         self.entries.retain(is_current);
     }

@@ -40,8 +40,8 @@ impl Model<'_> {
         let mut steps = Vec::new();
         for (index, runs) in self.steps.runs.clone().into_iter().enumerate() {
             let types = self.steps.known[index].as_ref().map(|known| known.arguments.clone());
-            if let (0, Some(types)) = (runs, &types) {
-                // Resuming will look for its variables, which lowering declares.
+            if let Some(types) = types.as_ref().filter(|_| !self.cache.has_step(index)) {
+                // Resuming will look for the variables that it has now, which lowering declares.
                 self.lower(index, types)?;
             }
             let spelled = |ty: &TensorType| (ty.dtype.to_string(), ty.shape.to_vec());

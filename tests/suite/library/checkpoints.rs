@@ -80,15 +80,18 @@ fn an_optimizer_resumes_when_its_step_was_added_before_that_of_its_gradients() {
             model.resume(&path).unwrap();
         }
         for &x in inputs {
-            model.run(accumulate, x).unwrap();
             model.run(apply, ()).unwrap();
+            model.run(accumulate, x).unwrap();
         }
         model.save(&path).unwrap();
         snapshot(&model)
     };
-    let unbroken = train(false, &[1.0, -3.0]);
-    train(false, &[1.0]);
-    assert_eq!(train(true, &[-3.0]), unbroken);
+    let inputs = [1.0, -3.0, 2.0];
+    let unbroken = train(false, &inputs);
+    for (before, after) in [1, 2].map(|done| inputs.split_at(done)) {
+        train(false, before);
+        assert_eq!(train(true, after), unbroken);
+    }
 }
 
 #[test]
