@@ -89,6 +89,12 @@ impl Run {
             loaded.0.resume(checkpoint)?;
         }
         loaded.0.synchronize()?;
+        let done = loaded.0.runs(loaded.1);
+        if ranks.is_first() && (1..=done).contains(&self.steps) {
+            console::warn(format_args!(
+                "the checkpoint is already at step {done}, so no step runs and there are no outputs"
+            ));
+        }
         loaded.0.compile(loaded.1, ())?;
         let mut outputs = self.train(&mut loaded, &inputs, ranks)?;
         ranks.average_scalars(&mut outputs)?;

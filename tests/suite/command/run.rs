@@ -60,7 +60,7 @@ fn results_never_overwrite_the_checkpoint() {
     folder.run("run step.gir --checkpoint run --out ./run").expect(2, "overwrite the checkpoint");
     folder.output("run step.gir --checkpoint run");
     folder.run("run step.gir --resume run --out run").expect(2, "overwrite the checkpoint");
-    folder.output("run step.gir --resume run --out run --checkpoint other");
+    folder.run("run step.gir --resume run --out run --checkpoint other").expect(0, "at step 1");
 }
 
 #[test]
