@@ -25,6 +25,7 @@ use self::cache::Cache;
 use self::compiled::{Compiled, Machine};
 pub use self::export::{Export, Exported};
 pub use self::outputs::Outputs;
+use self::signature::sealed::Views;
 pub use self::signature::{Named, Results, Step, StepFn, Types};
 use self::steps::Steps;
 use self::store::Store;
@@ -90,7 +91,7 @@ impl<'a> Model<'a> {
     ) -> Result<R::Views<'_>> {
         self.with_compiled(step, arguments, |compiled, machine, feed| compiled.run(machine, feed))?;
         self.steps.runs[step.index] += 1;
-        Ok(R::views(self.cache.latest().expect("it has just run").results(&self.machine.arena)))
+        Ok(Views::of(self.cache.latest().expect("it has just run").results(&self.machine.arena)))
     }
 
     /// Makes a step ready to run on arguments of these types, and gives its plan.

@@ -39,10 +39,7 @@ pub trait StepFn<A, R>: Send + sealed::StepFn<A, R> {}
 /// What a step can return: nothing, a [`Tensor`], an array, a `Vec` or a tuple of them.
 pub trait Results: sealed::Results {
     /// What a run gives in its place: [`View`]s in the same arrangement, or [`Outputs`] for a `Vec`.
-    type Views<'a>;
-
-    #[doc(hidden)]
-    fn views(outputs: Outputs<'_>) -> Self::Views<'_>;
+    type Views<'a>: sealed::Views<'a>;
 }
 
 /// The types of a step's arguments: one [`TensorType`], or a tuple or a `Vec` as the step has.
@@ -50,7 +47,7 @@ pub trait Results: sealed::Results {
 pub trait Types<A>: sealed::Types<A> {}
 
 pub(super) mod sealed {
-    use crate::{Tensor, TensorType};
+    use crate::{Outputs, Tensor, TensorType};
 
     pub trait StepFn<A, R> {
         /// How many tensors it takes, unless it takes any number.
@@ -63,19 +60,19 @@ pub(super) mod sealed {
         fn tensors(self) -> Vec<Tensor>;
     }
 
+    pub trait Views<'a> {
+        fn of(outputs: Outputs<'a>) -> Self;
+    }
+
     pub trait Types<A> {
         fn list(self) -> Vec<TensorType>;
     }
 }
 
 macro_rules! results {
-    ($([$($generics:tt)*] $ty:ty, $views:ty, |$results:pat_param| $tensors:expr, |$outputs:pat_param| $make:expr;)*) => {$(
+    ($([$($generics:tt)*] $ty:ty, $views:ty, |$results:pat_param| $tensors:expr;)*) => {$(
         impl<$($generics)*> Results for $ty {
             type Views<'a> = $views;
-
-            fn views($outputs: Outputs<'_>) -> Self::Views<'_> {
-                $make
-            }
         }
 
         impl<$($generics)*> sealed::Results for $ty {
@@ -88,12 +85,28 @@ macro_rules! results {
 }
 
 results! {
-    [] (), (), |()| Vec::new(), |_| ();
-    [] Tensor, View<'a>, |one| vec![one], |outputs| outputs.at(0);
-    [const N: usize] [Tensor; N], [View<'a>; N], |all| all.into(),
-        |outputs| std::array::from_fn(|index| outputs.at(index));
-    [] Vec<Tensor>, Outputs<'a>, |all| all, |outputs| outputs;
-    [] Named, Outputs<'a>, |never| match never {}, |outputs| outputs;
+    [] (), (), |()| Vec::new();
+    [] Tensor, View<'a>, |one| vec![one];
+    [const N: usize] [Tensor; N], [View<'a>; N], |all| all.into();
+    [] Vec<Tensor>, Outputs<'a>, |all| all;
+    [] Named, Outputs<'a>, |never| match never {};
+}
+
+macro_rules! views {
+    ($([$($generics:tt)*] $ty:ty, |$outputs:pat_param| $views:expr;)*) => {$(
+        impl<'a, $($generics)*> sealed::Views<'a> for $ty {
+            fn of($outputs: Outputs<'a>) -> Self {
+                $views
+            }
+        }
+    )*};
+}
+
+views! {
+    [] (), |_| ();
+    [] View<'a>, |outputs| outputs.at(0);
+    [const N: usize] [View<'a>; N], |outputs| std::array::from_fn(|index| outputs.at(index));
+    [] Outputs<'a>, |outputs| outputs;
 }
 
 macro_rules! types {
@@ -163,7 +176,11 @@ macro_rules! tuples {
 
         results! {
             [] ($(each!($index, Tensor),)+), ($(each!($index, View<'a>),)+),
-                |all| vec![$(all.$index),+], |outputs| ($(outputs.at($index),)+);
+                |all| vec![$(all.$index),+];
+        }
+
+        views! {
+            [] ($(each!($index, View<'a>),)+), |outputs| ($(outputs.at($index),)+);
         }
 
         types! {
