@@ -94,7 +94,11 @@ impl Signature {
             let Some(value) = given.or(default.as_ref()) else {
                 return Err(self.explained(Code::Argument, format!("needs the argument `{name}`")));
             };
-            if *fixed && Some(value) != default.as_ref() {
+            let is_same = |default: &Arg| match (value.as_number(), default.as_number()) {
+                (Some(value), Some(default)) => value == default,
+                _ => value == default,
+            };
+            if *fixed && !default.as_ref().is_some_and(is_same) {
                 refuse!(Unsupported, "supports only the default of PyTorch's option `{name}`");
             }
             values.push(value);
@@ -184,7 +188,7 @@ impl<'a> Bound<'a> {
     }
 
     pub fn number(&self, name: &str) -> Result<f64> {
-        as_number(self.arg(name)).ok_or_else(|| self.expected(name, "a number"))
+        self.arg(name).as_number().ok_or_else(|| self.expected(name, "a number"))
     }
 
     pub fn non_negative(&self, name: &str) -> Result<f64> {
@@ -237,7 +241,7 @@ impl<'a> Bound<'a> {
     }
 
     pub fn numbers(&self, name: &str) -> Result<Axes<f64>> {
-        let number = |item| as_number(item).ok_or_else(|| self.expected(name, "numbers"));
+        let number = |item: &Arg| item.as_number().ok_or_else(|| self.expected(name, "numbers"));
         self.items(name).iter().map(number).collect()
     }
 
@@ -294,14 +298,6 @@ pub(crate) fn within_limits(shape: &[usize]) -> Result<()> {
         refuse!(Limit, "would have the shape {shape:?}, and the limit is 2^40 elements");
     }
     Ok(())
-}
-
-fn as_number(arg: &Arg) -> Option<f64> {
-    match *arg {
-        Arg::Int(value) => Some(value as f64),
-        Arg::Float(value) => Some(value),
-        _ => None,
-    }
 }
 
 /// A number as an element of type `dtype`; `None` if `arg` is not a number.

@@ -9,6 +9,8 @@ mod optimizer;
 mod pass;
 mod sharing;
 mod statement;
+#[cfg(test)]
+mod tests;
 mod variables;
 
 use std::sync::Arc;

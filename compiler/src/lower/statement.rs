@@ -269,9 +269,7 @@ impl<'a, 't> Lowering<'a, 't> {
     fn clip(&mut self, params: &[DeclId], norm: Term<'t>, max_norm: &Arg) {
         let max_norm = match *max_norm {
             Arg::Tensor(operand) => self.read(operand).cast(norm.dtype()),
-            Arg::Int(number) => norm.filled(number as f64),
-            Arg::Float(number) => norm.filled(number),
-            _ => unreachable!("the builder checked `max_norm`"),
+            _ => norm.filled(max_norm.as_number().expect("the builder checked `max_norm`")),
         };
         let scale = (max_norm / (norm + 1e-6)).min(1.0);
         for &param in params {

@@ -83,6 +83,12 @@ impl<'t> Term<'t> {
         self.differentiated_by(Derivative::Tied(other.value))
     }
 
+    /// An equal value whose gradient depends on it, with a slope of zero. PyTorch's gradient of
+    /// `relu(x)` does, so a penalty on it gives a bias zeros, and an optimizer decays that bias.
+    pub fn reached_by_every_order(self) -> Self {
+        self.with_derivative([self], [], |g, _, [x], []| [g.tied_to(x)])
+    }
+
     /// Gives this result its own derivative. `formula` takes the gradient, the result, `inputs`
     /// and `saved`, and returns the gradient of each input. It can be differentiated in turn.
     pub fn with_derivative<const N: usize, const M: usize>(

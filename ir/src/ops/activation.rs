@@ -13,7 +13,7 @@ pub fn operations() -> Vec<Operation> {
         op("relu", "input, inplace=false!", |c| Ok(relu(c.numeric("input")?))),
         op("relu6", "input, inplace=false!", |c| Ok(between(c.float("input")?, 0.0, 6.0))),
         op("hardtanh", "input, min_val=-1, max_val=1, inplace=false!", |c| {
-            clamp(c, "min_val", "max_val")
+            clamp(c, c.numeric("input")?.reached_by_every_order(), "min_val", "max_val")
         }),
         op("hardsigmoid", "input, inplace=false!", |c| Ok(hard_sigmoid(c.float("input")?))),
         op("hardswish", "input, inplace=false!", |c| c.float("input").map(|x| x * hard_sigmoid(x))),
@@ -30,11 +30,11 @@ pub fn operations() -> Vec<Operation> {
 
 /// The slope is read off the result, which the next layer keeps anyway.
 fn relu(x: Term<'_>) -> Term<'_> {
-    x.max(0.0).with_derivative([x], [], |g, y, _, []| [g.replace(y.le(0.0), 0.0)])
+    x.max(0.0).with_derivative([x], [], |g, y, _, []| [g.replace(y.le(0.0), 0.0).tied_to(y)])
 }
 
 fn between(x: Term<'_>, low: f64, high: f64) -> Term<'_> {
-    at_most(at_least(x, x.filled(low)), x.filled(high))
+    at_most(at_least(x.reached_by_every_order(), x.filled(low)), x.filled(high))
 }
 
 fn hard_sigmoid(x: Term<'_>) -> Term<'_> {
@@ -45,7 +45,7 @@ fn leaky_relu<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let (x, slope) = (call.float("input")?, call.number("negative_slope")?);
     Ok(x.gt(0.0).select(x, x * slope).with_derivative([x], [], move |g, y, [x], []| {
         let signed = if slope >= 0.0 { y } else { x };
-        [signed.gt(0.0).select(g, g * slope)]
+        [signed.gt(0.0).select(g, g * slope).tied_to(signed)]
     }))
 }
 
@@ -63,7 +63,7 @@ fn prelu<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
         ),
     };
     Ok(x.gt(0.0).select(x, x * slope).with_derivative([x, slope], [], |g, _, [x, slope], []| {
-        [x.gt(0.0).select(g, g * slope), (g * x).replace(x.gt(0.0), 0.0)]
+        [x.gt(0.0).select(g, g * slope).tied_to(x), (g * x).replace(x.gt(0.0), 0.0)]
     }))
 }
 

@@ -61,6 +61,9 @@ fn operands<'t>(call: &Call<'_, 't>) -> Result<[Term<'t>; 3]> {
         let x = ranked(call.typed(name, q.dtype())?, 2..=usize::MAX)?;
         match (call.flag("enable_gqa")?, x.rank().checked_sub(3), q.rank().checked_sub(3)) {
             (true, Some(own), Some(heads)) if x.size(own) > 0 => {
+                if !q.size(heads).is_multiple_of(x.size(own)) {
+                    refuse!(Shape, "cannot share the heads of {} evenly among {}", x.ty(), q.ty());
+                }
                 repeat_axis(x, own, q.size(heads) / x.size(own), own + 1)
             }
             _ => Ok(x),

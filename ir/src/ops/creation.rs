@@ -91,10 +91,15 @@ fn arange<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     })?))
 }
 
+/// Each half is measured from its own end, so both ends are exact, and so are whole steps.
 fn linspace<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
-    let (start, end, steps) = (call.number("start")?, call.number("end")?, call.count("steps", 0)?);
-    let share = call.tape.iota(DType::F64, &[steps], 0) / (steps.max(2) - 1) as f64;
-    numeric(((1.0 - share) * start + share * end).cast(call.dtype_or(DType::F32)?))
+    let (dtype, count) = (call.dtype_or(DType::F32)?, call.count("steps", 0)?);
+    let [start, end] = [call.number("start")?, call.number("end")?]
+        .map(|bound| if dtype.is_float() { bound } else { bound.trunc() });
+    let (index, last) = (call.tape.iota(DType::F64, &[count], 0), (count.max(2) - 1) as f64);
+    let step = (end - start) / last;
+    let in_first_half = index.lt((count.max(2) / 2) as f64);
+    numeric(in_first_half.select(index * step + start, (index - last) * step + end).cast(dtype))
 }
 
 /// A constant written as lists within lists.

@@ -14,14 +14,10 @@ pub fn operations() -> Vec<Operation> {
         op("add", "input, other, alpha=1", |c| scaled_pair(c).map(|(a, b)| a + b)).saving_nothing(),
         op("sub", "input, other, alpha=1", |c| scaled_pair(c).map(|(a, b)| a - b)).saving_nothing(),
         op("mul", "input, other", mul),
-        op("div", "input, other, rounding_mode=none", div),
-        op("floor_divide", "input, other", |c| numbers(c).map(|(a, b)| floor_divide(a, b))),
-        op("remainder", "input, other", |c| numbers(c).map(|(a, b)| a - floor_divide(a, b) * b)),
-        op("fmod", "input, other", |c| numbers(c).map(|(a, b)| a - trunc(a / b) * b)),
         op("pow", "input, exponent", pow),
         op("maximum", "input, other", |c| numbers(c).map(|(a, b)| a.max(b))),
         op("minimum", "input, other", |c| numbers(c).map(|(a, b)| a.min(b))),
-        op("clamp", "input, min=none, max=none", |c| clamp(c, "min", "max")),
+        op("clamp", "input, min=none, max=none", |c| clamp(c, c.numeric("input")?, "min", "max")),
         op("lerp", "input, end, weight", lerp),
         op("neg", "input", |c| Ok(-c.numeric("input")?)).saving_nothing(),
         op("abs", "input", |c| Ok(c.numeric("input")?.abs())),
@@ -53,7 +49,8 @@ pub fn operations() -> Vec<Operation> {
     ]
 }
 
-fn numbers<'t>(call: &Call<'_, 't>) -> Result<(Term<'t>, Term<'t>)> {
+/// `input` and `other`, as tensors of floats or of integers.
+pub fn numbers<'t>(call: &Call<'_, 't>) -> Result<(Term<'t>, Term<'t>)> {
     let (left, right) = call.pair("input", "other")?;
     Ok((numeric(left)?, right))
 }
@@ -71,27 +68,7 @@ fn mul<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     Ok(if left.dtype() == DType::Bool { left & right } else { left * right })
 }
 
-fn div<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
-    let (left, right) = numbers(call)?;
-    if !call.is_given("rounding_mode") {
-        return Ok(floating(left)? / right);
-    }
-    Ok(match call.choice("rounding_mode", &["trunc", "floor"])? {
-        "trunc" => trunc(left / right),
-        _ => floor_divide(left, right),
-    })
-}
-
-fn floor_divide<'t>(left: Term<'t>, right: Term<'t>) -> Term<'t> {
-    let quotient = left / right;
-    if left.dtype().is_float() {
-        return quotient.floor();
-    }
-    let rest = left - quotient * right;
-    quotient.replace(rest.ne(0.0) & rest.lt(0.0).ne(right.lt(0.0)), quotient - 1.0)
-}
-
-fn trunc(x: Term<'_>) -> Term<'_> {
+pub fn trunc(x: Term<'_>) -> Term<'_> {
     if x.dtype().is_float() { x.lt(0.0).select(-(-x).floor(), x.floor()) } else { x }
 }
 
@@ -118,7 +95,7 @@ pub fn power(x: Term<'_>, exponent: f64) -> Term<'_> {
     const MULTIPLIED: f64 = 8.0;
     let result = match exponent {
         0.0 => return x.filled(1.0).tied_to(x),
-        1.0 => return x,
+        1.0 => return x.reached_by_every_order(),
         0.5 => return x.sqrt(),
         -0.5 => return rsqrt(x),
         -1.0 | -2.0 => 1.0 / multiplied(x, -exponent as u64),
@@ -144,9 +121,8 @@ pub fn rsqrt(x: Term<'_>) -> Term<'_> {
     (1.0 / x.sqrt()).with_derivative([x], [], |g, y, _, []| [g * (y * y * y * -0.5)])
 }
 
-/// Clamps `input` between the arguments called `low` and `high`.
-pub fn clamp<'t>(call: &Call<'_, 't>, low: &str, high: &str) -> Result<Term<'t>> {
-    let mut x = call.numeric("input")?;
+/// Clamps `x` between the arguments called `low` and `high`.
+pub fn clamp<'t>(call: &Call<'_, 't>, mut x: Term<'t>, low: &str, high: &str) -> Result<Term<'t>> {
     if !call.is_given(low) && !call.is_given(high) {
         refuse!(Argument, "needs `{low}` or `{high}`");
     }
@@ -161,21 +137,23 @@ pub fn clamp<'t>(call: &Call<'_, 't>, low: &str, high: &str) -> Result<Term<'t>>
 
 /// As `max`, but at a tie neither operand gets a gradient.
 pub fn at_least<'t>(x: Term<'t>, low: Term<'t>) -> Term<'t> {
-    x.max(low).with_derivative([x, low], [], |g, _, [x, low], []| larger_takes(g, x, low))
+    x.max(low).with_derivative([x, low], [], |g, _, [x, low], []| winner_takes(g, x, low, Term::gt))
 }
 
 /// As `min`, but at a tie neither operand gets a gradient.
 pub fn at_most<'t>(x: Term<'t>, high: Term<'t>) -> Term<'t> {
-    x.min(high).with_derivative([x, high], [], |g, _, [x, high], []| {
-        [
-            x.lt(high).select(g, 0.0).sum_to(&x.shape()),
-            high.lt(x).select(g, 0.0).sum_to(&high.shape()),
-        ]
-    })
+    x.min(high)
+        .with_derivative([x, high], [], |g, _, [x, high], []| winner_takes(g, x, high, Term::lt))
 }
 
-fn larger_takes<'t>(gradient: Term<'t>, a: Term<'t>, b: Term<'t>) -> [Term<'t>; 2] {
-    [(a, b), (b, a)].map(|(own, other)| own.gt(other).select(gradient, 0.0).sum_to(&own.shape()))
+fn winner_takes<'t>(
+    gradient: Term<'t>,
+    a: Term<'t>,
+    b: Term<'t>,
+    beats: fn(Term<'t>, Term<'t>) -> Term<'t>,
+) -> [Term<'t>; 2] {
+    [(a, b), (b, a)]
+        .map(|(own, other)| beats(own, other).select(gradient, 0.0).sum_to(&own.shape()))
 }
 
 fn lerp<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {

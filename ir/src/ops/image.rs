@@ -69,7 +69,10 @@ fn interpolate<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
         if size == 0 || !(1..=MAX_WINDOW).contains(&count) {
             refuse!(Shape, "cannot give axis {axis} of {} the length {count}", x.ty());
         }
-        x = if is_linear {
+        x = if is_linear && count == size {
+            // PyTorch copies, whatever the factor.
+            x
+        } else if is_linear {
             let step = if aligns { (size - 1) as f64 / (count - 1).max(1) as f64 } else { step };
             let half = if aligns { 0.0 } else { 0.5 };
             blended(

@@ -46,7 +46,7 @@ pub fn operations() -> Vec<Operation> {
             "input, target, weight=none, size_average=none!, ignore_index=-100, reduce=none!, reduction='mean'",
             |c| {
                 let (x, axis) = with_classes(c)?;
-                of_labels(c, x, axis, 0.0)
+                of_labels(c, x.reached_by_every_order(), axis, 0.0)
             },
         ),
         op(

@@ -9,6 +9,7 @@ mod attention;
 mod call;
 mod convolution;
 mod creation;
+mod division;
 mod elementwise;
 mod gradient;
 mod image;
@@ -60,6 +61,7 @@ pub struct Composed<'t> {
 static OPERATIONS: LazyLock<Vec<Operation>> = LazyLock::new(|| {
     let families = [
         elementwise::operations(),
+        division::operations(),
         activation::operations(),
         logic::operations(),
         reduction::operations(),

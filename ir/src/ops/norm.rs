@@ -2,7 +2,7 @@
 
 use super::call::ranked;
 use super::elementwise::{at_least, rsqrt};
-use super::reduction::{centered, norm};
+use super::reduction::{centered, norm, reduced_axes};
 use super::{Call, Operation, op};
 use crate::compose::Term;
 use crate::signature::{Bound, Result, refuse};
@@ -49,9 +49,10 @@ fn standardised<'t>(
     eps: f64,
     [weight, bias]: [Term<'t>; 2],
 ) -> Term<'t> {
-    let (axes, shape, count) = (Axes::from_slice(axes), x.shape(), x.count(axes));
+    // An empty batch has no variance, and must not make the weight's gradient NaN.
+    let (axes, shape, count) = (Axes::from_slice(axes), x.shape(), x.count(axes).max(1.0));
     let offsets = centered(x, &axes);
-    let precision = rsqrt(offsets.square().mean(&axes) + eps);
+    let precision = rsqrt(offsets.square().sum(&axes) / count + eps);
     let result = offsets * (precision * weight).repeat_along(&shape, &axes)
         + bias.repeat_along(&shape, &axes);
     result.with_derivative(
@@ -142,7 +143,7 @@ fn group_norm<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
 
 fn normalize<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let x = call.float("input")?;
-    let axes = call.axes("dim", x.rank())?;
+    let axes = reduced_axes(call, x)?;
     let length = norm(x, call.number("p")?, &axes)?;
     Ok(x / at_least(length, length.filled(call.non_negative("eps")?))
         .repeat_along(&x.shape(), &axes))

@@ -65,7 +65,7 @@ impl Windows {
             let count = (room / stride + 1).min((size + padding).div_ceil(stride));
             Ok(Self { axis, taps, stride, padding, dilation, count })
         };
-        Ok((x, (0..rank).map(along).collect::<Result<_>>()?))
+        Ok((x.reached_by_every_order(), (0..rank).map(along).collect::<Result<_>>()?))
     }
 
     /// What each position of the window sees, in order. `outside` lies beyond the edges.
@@ -137,8 +137,12 @@ fn avg_pool<'t>(call: &Call<'_, 't>, rank: usize) -> Result<Term<'t>> {
 
 fn adaptive_avg_pool<'t>(call: &Call<'_, 't>, rank: usize) -> Result<Term<'t>> {
     let mut x = ranked(call.float("input")?, rank + 1..=rank + 2)?;
-    for (axis, count) in (x.rank() - rank..x.rank()).zip(call.window("output_size", rank, 1)?).rev()
-    {
+    let counts = call.window("output_size", rank, 1)?;
+    // PyTorch takes a plain mean for a single window.
+    if counts.iter().any(|&count| count > 1) {
+        x = x.reached_by_every_order();
+    }
+    for (axis, count) in (x.rank() - rank..x.rank()).zip(counts).rev() {
         let size = x.size(axis);
         if size == 0 {
             refuse!(Shape, "has nothing to average in {}", x.ty());

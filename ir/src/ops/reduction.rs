@@ -26,12 +26,8 @@ pub fn operations() -> Vec<Operation> {
         op("amin", PLAIN, |c| {
             reduce(c, c.numeric("input")?, |x, axes| Ok(inhabited(x, axes)?.amin(axes)))
         }),
-        op("any", PLAIN, |c| {
-            reduce(c, c.tensor("input")?, |x, axes| Ok(any(x.cast(DType::Bool), axes)))
-        }),
-        op("all", PLAIN, |c| {
-            reduce(c, c.tensor("input")?, |x, axes| Ok(!any(!x.cast(DType::Bool), axes)))
-        }),
+        op("any", PLAIN, |c| any(c, c.tensor("input")?.cast(DType::Bool))),
+        op("all", PLAIN, |c| Ok(!any(c, !c.tensor("input")?.cast(DType::Bool))?)),
         op("logsumexp", PLAIN, |c| {
             reduce(c, c.float("input")?, |x, axes| Ok(log_sum_exp(x, axes)))
         }),
@@ -56,18 +52,24 @@ fn countable<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     converted(call).map(|x| if x.dtype() == DType::Bool { x.cast(DType::I64) } else { x })
 }
 
-/// Reads `dim` and `keepdim`. As in PyTorch, a scalar has an axis 0, and no axes means all.
-pub fn reduce<'t>(
-    call: &Call<'_, 't>,
-    x: Term<'t>,
-    combine: impl FnOnce(Term<'t>, &[usize]) -> Result<Term<'t>>,
-) -> Result<Term<'t>> {
+/// Reads `dim`. As in PyTorch, a scalar has an axis 0, and no axes means all.
+pub fn reduced_axes(call: &Call, x: Term) -> Result<Axes<usize>> {
     let mut axes =
         if call.is_given("dim") { call.axes("dim", x.rank().max(1))? } else { Axes::new() };
     if axes.is_empty() || x.rank() == 0 {
         axes = x.all_axes();
     }
     axes.sort_unstable();
+    Ok(axes)
+}
+
+/// Reads `dim` and `keepdim`.
+pub fn reduce<'t>(
+    call: &Call<'_, 't>,
+    x: Term<'t>,
+    combine: impl FnOnce(Term<'t>, &[usize]) -> Result<Term<'t>>,
+) -> Result<Term<'t>> {
+    let axes = reduced_axes(call, x)?;
     let result = combine(x, &axes)?;
     let kept: Shape =
         (0..x.rank()).map(|axis| if axes.contains(&axis) { 1 } else { x.size(axis) }).collect();
@@ -91,8 +93,12 @@ pub fn inhabited<'t>(x: Term<'t>, axes: &[usize]) -> Result<Term<'t>> {
     Ok(x)
 }
 
-fn any<'t>(mask: Term<'t>, axes: &[usize]) -> Term<'t> {
-    mask.cast(DType::F32).amax(axes).gt(0.0)
+/// Here, unlike elsewhere, an empty list of axes means none.
+fn any<'t>(call: &Call<'_, 't>, mask: Term<'t>) -> Result<Term<'t>> {
+    if call.items("dim").is_empty() {
+        return call.flag("keepdim").map(|_| mask);
+    }
+    reduce(call, mask, |mask, axes| Ok(mask.cast(DType::F32).amax(axes).gt(0.0)))
 }
 
 /// Subtracting the mean first keeps the digits of a small spread far from zero.

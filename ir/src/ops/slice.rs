@@ -1,5 +1,7 @@
 //! Taking parts of a tensor, putting them back, and padding.
 
+use std::ops::Range;
+
 use super::{Call, Operation, op, op_many};
 use crate::compose::Term;
 use crate::graph::Region;
@@ -24,17 +26,10 @@ pub fn operations() -> Vec<Operation> {
         op("select_scatter", "input, src, dim, index", select_scatter),
         op("pad", "input, pad, mode='constant', value=none", pad),
         op_many("split", "input, split_size_or_sections, dim=0", split),
-        op_many("chunk", "input, chunks, dim=0", |c| {
-            let (x, axis) = with_axis(c)?;
-            even_pieces(x, axis, x.size(axis).div_ceil(c.count("chunks", 1)?).max(1))
-        }),
+        op_many("chunk", "input, chunks, dim=0", chunk),
         op_many("unbind", "input, dim=0", |c| {
             let (x, axis) = with_axis(c)?;
-            Ok(even_pieces(x, axis, 1)?
-                .into_iter()
-                .take(x.size(axis))
-                .map(|piece| piece.at(axis, 0))
-                .collect())
+            Ok(pieces(x.size(axis))?.map(|position| x.at(axis, position)).collect())
         }),
     ];
     operations.map(Operation::saving_nothing).into()
@@ -117,9 +112,10 @@ fn split<'t>(call: &Call<'_, 't>) -> Result<Vec<Term<'t>>> {
         return even_pieces(x, axis, call.count(SIZES, 1)?);
     }
     let sizes = call.ints(SIZES)?;
+    pieces(sizes.len())?;
     let total =
         sizes.iter().try_fold(0usize, |total, &size| total.checked_add(size.try_into().ok()?));
-    if total != Some(x.size(axis)) || !(1..=MAX_RESULTS).contains(&sizes.len()) {
+    if total != Some(x.size(axis)) || sizes.is_empty() {
         refuse!(
             Shape,
             "needs sizes that add up to the {} of axis {axis} of {}",
@@ -135,15 +131,25 @@ fn split<'t>(call: &Call<'_, 't>) -> Result<Vec<Term<'t>>> {
     Ok(sizes.iter().map(piece).collect())
 }
 
+fn chunk<'t>(call: &Call<'_, 't>) -> Result<Vec<Term<'t>>> {
+    let ((x, axis), count) = (with_axis(call)?, call.count("chunks", 1)?);
+    match x.size(axis) {
+        0 => Ok(pieces(count)?.map(|_| x).collect()),
+        whole => even_pieces(x, axis, whole.div_ceil(count)),
+    }
+}
+
 fn even_pieces(x: Term<'_>, axis: usize, size: usize) -> Result<Vec<Term<'_>>> {
     let whole = x.size(axis);
-    if whole.div_ceil(size) > MAX_RESULTS {
+    let starts = pieces(whole.div_ceil(size).max(1))?.map(|piece| piece * size);
+    Ok(starts.map(|start| x.narrow(axis, start, size.min(whole - start))).collect())
+}
+
+fn pieces(count: usize) -> Result<Range<usize>> {
+    if count > MAX_RESULTS {
         refuse!(Limit, "would give more than {MAX_RESULTS} pieces");
     }
-    Ok((0..whole.max(1))
-        .step_by(size)
-        .map(|start| x.narrow(axis, start, size.min(whole - start)))
-        .collect())
+    Ok(0..count)
 }
 
 fn pad<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
@@ -177,6 +183,9 @@ fn pad<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     }
     if mode == "constant" {
         return padded(x, &margins, value);
+    }
+    if mode != "circular" {
+        x = x.reached_by_every_order();
     }
     let mut sides = margins.into_iter().enumerate().filter(|(_, margin)| *margin != [0, 0]);
     sides.try_fold(x, |x, (axis, margin)| continued(x, axis, margin, mode))

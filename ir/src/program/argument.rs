@@ -29,6 +29,14 @@ pub enum Arg {
 }
 
 impl Arg {
+    pub fn as_number(&self) -> Option<f64> {
+        match *self {
+            Self::Int(value) => Some(value as f64),
+            Self::Float(value) => Some(value),
+            _ => None,
+        }
+    }
+
     /// Visits this argument or, if it is a list, everything in it.
     pub fn for_each_leaf<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
         match self {

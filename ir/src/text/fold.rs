@@ -18,7 +18,7 @@ pub fn fold(operation: &str, arguments: &Arguments) -> Option<Result<Arg, &'stat
             exact(b.try_into().ok().and_then(|b| a.checked_pow(b)))
         }
         (_, [a, b]) => {
-            let (a, b) = (number(a)?, number(b)?);
+            let (a, b) = (a.as_number()?, b.as_number()?);
             Ok(float(match operation {
                 "add" => a + b,
                 "sub" => a - b,
@@ -36,12 +36,4 @@ pub fn fold(operation: &str, arguments: &Arguments) -> Option<Result<Arg, &'stat
 /// The text form has one NaN, so arithmetic must not give one with a sign.
 fn float(value: f64) -> Arg {
     Arg::Float(if value.is_nan() { f64::NAN } else { value })
-}
-
-fn number(arg: &Arg) -> Option<f64> {
-    match *arg {
-        Arg::Int(value) => Some(value as f64),
-        Arg::Float(value) => Some(value),
-        _ => None,
-    }
 }
