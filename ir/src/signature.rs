@@ -255,9 +255,11 @@ impl<'a> Bound<'a> {
     /// A setting for each of `rank` spatial axes, which one integer may give for all.
     pub fn window(&self, name: &str, rank: usize, least: usize) -> Result<Axes<usize>> {
         let given = self.ints(name)?;
-        let valid = |&value: &i64| (least as i64..=MAX_WINDOW as i64).contains(&value);
-        if ![1, rank].contains(&given.len()) || !given.iter().all(valid) {
-            let what = format!("one integer, or a list of {rank}, from {least} to {MAX_WINDOW}");
+        if given.iter().any(|&value| value > MAX_WINDOW as i64) {
+            refuse!(Limit, "has a `{name}` above 2^20");
+        }
+        if ![1, rank].contains(&given.len()) || given.iter().any(|&value| value < least as i64) {
+            let what = format!("one integer of at least {least}, or a list of {rank}");
             return Err(self.expected(name, &what));
         }
         Ok(given.iter().cycle().take(rank).map(|&value| value as usize).collect())

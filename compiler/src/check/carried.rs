@@ -48,6 +48,7 @@ impl Checker<'_> {
         let detach = format!("to carry only {its} to the next step, detach {it}{how}; {effect}");
         let assigns: Vec<_> =
             states.iter().flat_map(|&state| flow.carrying_assigns(state)).collect();
+        self.detail.spend(EDIT_COST * assigns.len());
         let detached: Vec<_> = assigns.iter().map(|&assign| self.detach_left(assign)).collect();
 
         if grows {

@@ -64,7 +64,7 @@ struct Checker<'a> {
 
 fn run(steps: &[&Program], mode: Mode) -> Result<Vec<Diagnostic>, Box<Diagnostic>> {
     let search = &mut Search::new(BUDGET);
-    let flow = &Flow::new(History::new(steps, search)?, search);
+    let flow = &Flow::new(History::new(steps, search)?);
     let owners = &Owners::of_passes(flow);
     let detail = Search::new(DETAIL_BUDGET);
     let mut checker = Checker { flow, owners, mode, detail, found: Vec::new() };
@@ -104,7 +104,7 @@ impl Checker<'_> {
     fn report(&mut self, site: Site, mut diagnostic: Diagnostic) {
         if self.detail.is_exhausted() {
             // An edit that rests on half a search may be wrong.
-            diagnostic.helps.iter_mut().for_each(|help| help.edits.clear());
+            diagnostic.helps.iter_mut().for_each(|help| help.edits = Vec::new());
         }
         if diagnostic.is_error() || !self.flow.statement(site).allowed.contains(&diagnostic.code) {
             self.found.push((site, diagnostic));

@@ -34,7 +34,7 @@ pub struct Kept {
 pub fn retention(program: &Program) -> Vec<Retention> {
     let (steps, search) = (&[program], &mut Search::new(BUDGET));
     let Ok(history) = History::new(steps, search) else { return Vec::new() };
-    let flow = Flow::new(history, search);
+    let flow = Flow::new(history);
 
     // For each edge of each node, the next pass that takes it.
     let mut taken_by: FxHashMap<(NodeId, usize), usize> = FxHashMap::default();

@@ -6,7 +6,7 @@ use super::call::{floating, numeric, ranked};
 use super::order::argsort;
 use super::{Call, Operation, op};
 use crate::compose::Term;
-use crate::limits::{MAX_RANDOM_ELEMENTS, MAX_RANK};
+use crate::limits::MAX_RANDOM_ELEMENTS;
 use crate::program::Arg;
 use crate::signature::{Result, element, refuse, within_limits};
 use crate::types::{DType, Data, Scalar, Shape, TensorType};
@@ -118,11 +118,8 @@ fn tensor<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
         shape.push(items.len());
         first = items.first();
     }
-    call.require(
-        "data",
-        shape.len() <= MAX_RANK && has_shape(data, &shape),
-        "lists of equal lengths",
-    )?;
+    call.require("data", has_shape(data, &shape), "lists of equal lengths")?;
+    within_limits(&shape)?;
     let mut leaves = Vec::new();
     data.for_each_leaf(&mut |leaf| leaves.push(leaf));
     let are_truths = !leaves.is_empty() && leaves.iter().all(|leaf| matches!(leaf, Arg::Bool(_)));

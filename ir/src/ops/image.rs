@@ -64,9 +64,13 @@ fn interpolate<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
                 "one number, or one for each axis of the image",
             )?;
             let factor = factors[index % factors.len()];
+            call.require("scale_factor", factor > 0.0, "numbers above 0")?;
             ((size as f64 * factor) as usize, factor.recip())
         };
-        if size == 0 || !(1..=MAX_WINDOW).contains(&count) {
+        if count > MAX_WINDOW {
+            refuse!(Limit, "would make axis {axis} of {} longer than 2^20", x.ty());
+        }
+        if size == 0 || count == 0 {
             refuse!(Shape, "cannot give axis {axis} of {} the length {count}", x.ty());
         }
         x = if is_linear && count == size {

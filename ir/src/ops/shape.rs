@@ -3,7 +3,6 @@
 use super::call::{expanded, ranked, same_dtype};
 use super::{Call, Operation, op};
 use crate::compose::Term;
-use crate::limits::MAX_RANK;
 use crate::signature::{Result, refuse, within_limits};
 use crate::types::{Axes, Shape};
 
@@ -131,7 +130,7 @@ fn cat<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
 
 fn stack<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let parts = call.tensors("tensors")?;
-    let axis = call.axis("dim", ranked(parts[0], 0..=MAX_RANK - 1)?.rank() + 1)?;
+    let axis = call.axis("dim", parts[0].rank() + 1)?;
     if let Some(other) = parts.iter().find(|part| part.shape() != parts[0].shape()) {
         refuse!(
             Shape,

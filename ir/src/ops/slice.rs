@@ -155,10 +155,11 @@ fn pieces(count: usize) -> Result<Range<usize>> {
 fn pad<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let (mut x, amounts) = (call.tensor("input")?, call.ints("pad")?);
     let mode = call.choice("mode", &["constant", "reflect", "replicate", "circular"])?;
-    let is_valid = amounts.len().is_multiple_of(2)
-        && amounts.len() <= 2 * x.rank()
-        && amounts.iter().all(|amount| amount.unsigned_abs() <= MAX_ELEMENTS as u64);
-    call.require("pad", is_valid, "two amounts for each of the last few axes")?;
+    let is_paired = amounts.len().is_multiple_of(2) && amounts.len() <= 2 * x.rank();
+    call.require("pad", is_paired, "two amounts for each of the last few axes")?;
+    if amounts.iter().any(|amount| amount.unsigned_abs() > MAX_ELEMENTS as u64) {
+        refuse!(Limit, "has an amount above 2^40");
+    }
     let zero = Scalar::from_f64(x.dtype(), 0.0);
     let value = call.optional("value", |call, name| call.scalar(name, x.dtype()))?.unwrap_or(zero);
     call.require(

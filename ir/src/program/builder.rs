@@ -1,5 +1,6 @@
 //! Builds a program call by call, for the `.gir` reader and for tracing alike.
 
+use std::cell::Cell;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
@@ -10,10 +11,11 @@ use super::{Local, LocalId, Operand, Optimizer, OptimizerId, Program, Results};
 use super::{Statement, StatementId, effect};
 use crate::compose::Tape;
 use crate::diagnostic::{Code, Diagnostic};
-use crate::limits::MAX_STATEMENTS;
+use crate::limits::{MAX_NODES, MAX_STATEMENTS};
 use crate::ops::{self, Operation};
 use crate::signature::{Result, mistake, refuse, within_limits};
 use crate::span::Span;
+use crate::text::is_literal;
 use crate::types::{Data, Scalar, TensorType};
 
 /// A method that meets a mistake collects it and returns `None`. The caller passes
@@ -30,6 +32,8 @@ pub struct Builder {
     no_grad: bool,
     /// Where operations are tried out to learn their types.
     scratch: Tape,
+    /// How many the calls so far compose. One short line can make thousands.
+    primitives: usize,
 }
 
 impl Builder {
@@ -71,7 +75,7 @@ impl Builder {
         let Declaration { name, kind, span, .. } = &declaration;
         let checked = declaration
             .validate()
-            .and_then(|()| claim(&mut self.declared, name, span))
+            .and_then(|()| self.claim_declared(name, span))
             .and_then(|()| match kind {
                 DeclKind::Input => Ok(()),
                 DeclKind::Param | DeclKind::State => claim(&mut self.saved, name, span),
@@ -90,7 +94,7 @@ impl Builder {
         span: Span,
     ) -> Option<OptimizerId> {
         let name = Arc::from(name);
-        let claimed = claim(&mut self.declared, &name, &span);
+        let claimed = self.claim_declared(&name, &span);
         self.collect(&name, &span, claimed)?;
         groups.iter().try_for_each(unpoisoned)?;
         let checked = check_optimizer(&self.program, algorithm, groups);
@@ -113,9 +117,8 @@ impl Builder {
             return None;
         }
         unpoisoned(&arguments)?;
-        if self.program.statements.len() >= MAX_STATEMENTS {
+        if let Some(message) = self.passed_limit() {
             if self.mistakes.last().is_none_or(|last| last.code != Code::Limit) {
-                let message = format!("the step has more than {MAX_STATEMENTS} operations");
                 self.report(Diagnostic::new(Code::Limit, span, message));
             }
             return None;
@@ -185,6 +188,21 @@ impl Builder {
         std::mem::replace(&mut self.no_grad, no_grad)
     }
 
+    fn claim_declared(&mut self, name: &Arc<str>, span: &Span) -> Result<()> {
+        if is_literal(name) {
+            refuse!(Argument, "is a value in `.gir`, so it cannot be a name");
+        }
+        claim(&mut self.declared, name, span)
+    }
+
+    fn passed_limit(&self) -> Option<String> {
+        if self.program.statements.len() >= MAX_STATEMENTS {
+            return Some(format!("the step has more than {MAX_STATEMENTS} operations"));
+        }
+        (self.primitives > MAX_NODES)
+            .then(|| format!("the step has more than {MAX_NODES} primitives"))
+    }
+
     fn result_types(
         &mut self,
         operation: &Operation,
@@ -192,11 +210,14 @@ impl Builder {
     ) -> Result<Vec<TensorType>> {
         self.scratch.clear();
         let (tape, program) = (&self.scratch, &self.program);
+        let placeholders = Cell::new(0);
         let placeholder = |operand: Operand| {
+            placeholders.update(|count| count + 1);
             let ty = program.ty(operand);
             tape.fill(ty.dtype, &ty.shape, 0.0)
         };
         let composed = operation.compose(tape, arguments, &placeholder)?;
+        self.primitives += tape.graph().len() - placeholders.get();
         for (target, _) in composed.assigned {
             let Declaration { name, kind, requires_grad, .. } = &program[target];
             if *kind != DeclKind::State || *requires_grad {

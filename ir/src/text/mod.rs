@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 pub(crate) use self::encoding::decode;
 pub use self::format::format;
+pub(crate) use self::parser::is_literal;
 pub(crate) use self::place::bytes_of;
 pub use self::print::print;
 pub use self::read::parse;

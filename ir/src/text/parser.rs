@@ -51,8 +51,13 @@ fn word(token: Token<'_>) -> Word<'_> {
     Word { text: token.text, range: token.range() }
 }
 
-/// What a word means that cannot be a name. Python's spellings are accepted.
-pub fn literal(word: &str) -> Option<TermKind<'static>> {
+/// Whether the word is a value, like `inf`, and so cannot name one.
+pub fn is_literal(word: &str) -> bool {
+    literal(word).is_some()
+}
+
+/// Python's spellings are accepted.
+fn literal(word: &str) -> Option<TermKind<'static>> {
     Some(match word {
         "true" | "True" => TermKind::Bool(true),
         "false" | "False" => TermKind::Bool(false),
@@ -84,20 +89,21 @@ impl<'a> Parser<'a> {
                 Statement::Header(word(self.take()))
             }
             ("input" | "param" | "state", Kind::Name) => Statement::Declare(self.declaration()?),
-            ("optim" | "output", Kind::Name) => {
-                let (keyword, name) = (self.take().text, self.new_name()?);
-                self.require('=')?;
-                let make =
-                    if keyword == "optim" { Statement::Optimizer } else { Statement::Output };
-                make(name, self.sum()?)
+            ("optim", Kind::Name) => {
+                self.take();
+                Statement::Optimizer(self.new_name()?, self.assigned()?)
+            }
+            // An output is never read, so it may be called `nan`.
+            ("output", Kind::Name) => {
+                self.take();
+                Statement::Output(word(self.take()), self.assigned()?)
             }
             (_, Kind::Symbol('=' | ',')) => {
                 let mut names = vec![self.new_name()?];
                 while self.take_if(',') && !self.next.is('=') {
                     names.push(self.new_name()?);
                 }
-                self.require('=')?;
-                Statement::Bind(names, self.sum()?)
+                Statement::Bind(names, self.assigned()?)
             }
             (_, Kind::Name) if self.next.kind == Kind::Name => {
                 let message = format!("no statement starts with {}", describe(self.next));
@@ -132,10 +138,16 @@ impl<'a> Parser<'a> {
     }
 
     fn new_name(&mut self) -> Parsed<Word<'a>> {
-        if self.next.kind != Kind::Name || literal(self.next.text).is_some() {
+        if self.next.kind != Kind::Name || is_literal(self.next.text) {
             return Err(self.expected("a name"));
         }
         Ok(word(self.take()))
+    }
+
+    /// `=` and a value.
+    fn assigned(&mut self) -> Parsed<TermId> {
+        self.require('=')?;
+        self.sum()
     }
 
     fn sum(&mut self) -> Parsed<TermId> {

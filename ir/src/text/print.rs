@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::HEADER;
-use super::parser::literal;
+use super::parser::is_literal;
 use super::read::dtype_named;
 use super::token::{Kind, token_at};
 use crate::program::{Action, Arg, Arguments, DeclKind, Declaration, LocalId, Operand};
@@ -230,6 +230,6 @@ fn is_name(text: &str) -> bool {
     let token = token_at(text, 0);
     token.kind == Kind::Name
         && token.text == text
-        && literal(text).is_none()
+        && !is_literal(text)
         && dtype_named(text).is_none()
 }

@@ -27,6 +27,36 @@ fn deep_nesting_is_refused_and_long_chains_are_read() {
 }
 
 #[test]
+fn whatever_is_past_a_limit_gets_that_code() {
+    let image = "reshape(x, [1, 1, 4, 4])";
+    for call in [
+        format!("conv2d({image}, {image}, stride=2000000)"),
+        format!("max_pool2d({image}, 2, dilation=[1, 2000000])"),
+        format!("interpolate({image}, size=2000000)"),
+        format!("interpolate({image}, scale_factor=1e30)"),
+        format!("tensor({}1{})", "[".repeat(17), "]".repeat(17)),
+        format!("stack([zeros([{}])])", "1, ".repeat(16)),
+        format!("split(x, [{}4])", "0, ".repeat(1 << 16)),
+        "pad(x, [0, 2000000000000])".into(),
+    ] {
+        assert_eq!(survive(&source(&call)), ["limit"], "{call:.60}");
+    }
+}
+
+#[test]
+fn a_few_lines_cannot_make_primitives_without_end() {
+    let body = format!("long = zeros([65536]){}", "; unbind(long)".repeat(10_000));
+    assert_eq!(codes(&diagnose("step.gir", &source(&body), false)), ["limit"]);
+}
+
+#[test]
+fn heads_that_cannot_be_shared_are_refused() {
+    let body = "k = zeros([2, 4, 4]); q = zeros([1, 4, 4]); \
+                scaled_dot_product_attention(q, k, k, enable_gqa=true)";
+    assert_eq!(survive(&source(body)), ["shape-mismatch"]);
+}
+
+#[test]
 fn a_program_that_is_cut_off_or_damaged_anywhere_gets_an_answer() {
     let (_, text) = POSTED[0];
     for (turn, at) in (0..text.len()).step_by(13).enumerate() {

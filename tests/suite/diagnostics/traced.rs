@@ -2,7 +2,7 @@
 
 use graphc::{Init, Model, State, Tensor, Warnings, allow, f32s, nn, optim};
 
-use super::codes;
+use super::{codes, diagnose, source};
 
 #[test]
 fn a_mistake_points_at_the_users_lines_also_through_a_module() {
@@ -28,6 +28,16 @@ fn a_mistake_points_at_the_users_lines_also_through_a_module() {
     );
     assert!(labels.iter().any(|at| at.line() == above + 3), "{found}");
     assert!(found.to_string().contains("|         hidden.assign(h);"), "{found}");
+}
+
+#[test]
+fn a_variable_cannot_have_a_name_that_its_text_would_read_as_a_number() {
+    let bound = State::new("inf", [2], Init::constant(0.0));
+    let mut model = Model::builder();
+    let step = model.step(|x: Tensor| x + bound.get());
+    let error = model.build().unwrap().compile(step, f32s([2])).unwrap_err();
+    assert_eq!(codes(error.diagnostics()), ["bad-argument"], "{error}");
+    assert!(diagnose("step.gir", &source("output nan = isnan(x)"), false).is_empty());
 }
 
 /// The warnings about a training step, while an evaluation step has not been traced yet.

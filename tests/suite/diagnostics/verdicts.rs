@@ -116,6 +116,13 @@ fn a_gradient_is_stale_only_if_its_derivative_reads_the_parameter() {
 }
 
 #[test]
+fn cross_entropy_saves_a_soft_target_unless_it_smooths_it() {
+    pytorch("h = cross_entropy(w, u); assign(u, x); backward(h) !stale-gradient");
+    pytorch("h = cross_entropy(w, u, label_smoothing=0.1); assign(u, x); backward(h)");
+    pytorch("h = cross_entropy(w, u); assign(w, x); backward(h)");
+}
+
+#[test]
 fn a_step_with_an_empty_accumulator_makes_nothing_stale() {
     graphc("h = w @ u; zero_grad(opt_u); step(opt_u) !no-gradient; backward(sum(h))");
 }

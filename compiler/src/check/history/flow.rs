@@ -47,7 +47,9 @@ impl<'a> Deref for Flow<'a> {
 }
 
 impl<'a> Flow<'a> {
-    pub fn new(history: History<'a>, search: &mut Search) -> Self {
+    pub fn new(history: History<'a>) -> Self {
+        // These searches take linear time, and half of one would leave facts that contradict.
+        let mut search = Search::new(usize::MAX);
         let edges = |from| history.edges(from).iter().map(move |edge| (edge.to, from, edge.flows));
         let mut users: Vec<_> = history.node_ids().flat_map(edges).collect();
         users.sort_by_key(|&(to, ..)| to);

@@ -3,6 +3,7 @@
 use graphc_ir::diagnostic::Diagnostic;
 use graphc_ir::ops::Operation;
 use graphc_ir::program::{Action, Arg, Arguments, DeclId, DeclKind, Operand, Program, StatementId};
+use graphc_ir::signature::Bound;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -217,7 +218,8 @@ impl Recorder<'_, '_> {
             let ty = &self.program[result].ty;
             for (position, given) in tensors.iter().enumerate() {
                 let saves = saves::saves(operation, &bound, given.parameter, ty);
-                let saved = saved(operation, saves, &tensors, position, self.history.next_node());
+                let saved =
+                    saved(operation, &bound, saves, &tensors, position, self.history.next_node());
                 let flows = saves != Saves::NoGradient && ty.dtype.is_float();
                 self.history.push_argument((given.operand, given.node), flows, saved.as_deref());
             }
@@ -256,6 +258,7 @@ impl Recorder<'_, '_> {
 /// What is saved for the derivative with respect to `tensors[position]`.
 fn saved(
     operation: &Operation,
+    bound: &Bound,
     saves: Saves,
     tensors: &[Given],
     position: usize,
@@ -282,12 +285,10 @@ fn saved(
         (Saves::Selection, _) => !given.is_float,
         _ => true,
     };
-    let save = |(_, given): (usize, &Given)| {
-        let copied = match saves {
-            Saves::Attention => given.parameter != "value",
-            _ => matches!(saves, Saves::Copies | Saves::Intermediate),
-        };
-        Saved { node: given.node, copied, role }
+    let save = |(_, given): (usize, &Given)| Saved {
+        node: given.node,
+        copied: saves.copies(bound, given.parameter),
+        role,
     };
     let arguments = tensors.iter().enumerate().filter(is_saved).map(save);
     Some(arguments.chain(saves.includes_result().then(|| Saved::new(result, role))).collect())

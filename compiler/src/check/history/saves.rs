@@ -37,6 +37,17 @@ pub enum Saves {
 }
 
 impl Saves {
+    /// Whether PyTorch holds only something computed from the argument.
+    pub fn copies(self, given: &Bound, parameter: &str) -> bool {
+        match (self, parameter) {
+            (Self::Attention, "value") => false,
+            (Self::Intermediate, "target") => {
+                given.number("label_smoothing").is_ok_and(|s| s > 0.0)
+            }
+            _ => matches!(self, Self::Attention | Self::Copies | Self::Intermediate),
+        }
+    }
+
     /// The result also stands for what the operation computes on its way there.
     pub fn includes_result(self) -> bool {
         matches!(
