@@ -20,6 +20,21 @@ pub enum DType {
 }
 
 impl DType {
+    pub(crate) const ALL: [Self; 4] = [Self::F32, Self::F64, Self::I64, Self::Bool];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::F32 => "f32",
+            Self::F64 => "f64",
+            Self::I64 => "i64",
+            Self::Bool => "bool",
+        }
+    }
+
+    pub(crate) fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|dtype| dtype.name() == name)
+    }
+
     pub fn bytes(self) -> usize {
         match self {
             Self::F32 => 4,
@@ -35,12 +50,7 @@ impl DType {
 
 impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::F32 => "f32",
-            Self::F64 => "f64",
-            Self::I64 => "i64",
-            Self::Bool => "bool",
-        })
+        f.write_str(self.name())
     }
 }
 
@@ -111,6 +121,16 @@ impl Scalar {
         }
     }
 
+    /// Element `index` of a tensor's bytes.
+    pub fn read(dtype: DType, bytes: &[u8], index: usize) -> Self {
+        match dtype {
+            DType::F32 => Self::F32(f32::from_ne_bytes(bytes.as_chunks().0[index])),
+            DType::F64 => Self::F64(f64::from_ne_bytes(bytes.as_chunks().0[index])),
+            DType::I64 => Self::I64(i64::from_ne_bytes(bytes.as_chunks().0[index])),
+            DType::Bool => Self::Bool(bytes[index] != 0),
+        }
+    }
+
     /// Puts it in as many bytes as its type has.
     pub fn write(self, place: &mut [u8]) {
         match self {
@@ -174,12 +194,9 @@ impl Data {
         let mut bytes = Vec::with_capacity(ty.bytes());
         for element in elements {
             assert_eq!(element.dtype(), ty.dtype);
-            match element {
-                Scalar::F32(value) => bytes.extend(value.to_ne_bytes()),
-                Scalar::F64(value) => bytes.extend(value.to_ne_bytes()),
-                Scalar::I64(value) => bytes.extend(value.to_ne_bytes()),
-                Scalar::Bool(value) => bytes.push(value.into()),
-            }
+            let start = bytes.len();
+            bytes.resize(start + ty.dtype.bytes(), 0);
+            element.write(&mut bytes[start..]);
         }
         Self::from_bytes(ty, bytes)
     }
@@ -199,12 +216,7 @@ impl Data {
     }
 
     pub fn get(&self, index: usize) -> Scalar {
-        match self.ty.dtype {
-            DType::F32 => Scalar::F32(f32::from_ne_bytes(self.bytes.as_chunks().0[index])),
-            DType::F64 => Scalar::F64(f64::from_ne_bytes(self.bytes.as_chunks().0[index])),
-            DType::I64 => Scalar::I64(i64::from_ne_bytes(self.bytes.as_chunks().0[index])),
-            DType::Bool => Scalar::Bool(self.bytes[index] != 0),
-        }
+        Scalar::read(self.ty.dtype, &self.bytes, index)
     }
 
     pub fn scalars(&self) -> impl ExactSizeIterator<Item = Scalar> + '_ {

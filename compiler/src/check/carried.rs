@@ -38,11 +38,7 @@ impl Checker<'_> {
             behind.iter().copied().filter(|p| route.nodes.binary_search(p).is_err()).collect();
         let effect = match &starved[..] {
             [] => "the gradient then stops at the start of each step".into(),
-            params => format!(
-                "{} then {} nothing from this loss",
-                flow.names(params),
-                agree(params, "learns", "learn")
-            ),
+            params => format!("{} nothing from this loss", flow.then_learn(params)),
         };
         let how = in_rust(&error.span, "state.assign(value.detach())");
         let detach = format!("to carry only {its} to the next step, detach {it}{how}; {effect}");
@@ -59,11 +55,7 @@ impl Checker<'_> {
         }
         let learners = match behind {
             [] => "the gradient then flows through it".into(),
-            params => format!(
-                "{} then {} through {it}",
-                flow.names(params),
-                agree(params, "learns", "learn")
-            ),
+            params => format!("{} through {it}", flow.then_learn(params)),
         };
         let compute = format!(
             "compute {} in the step, before the loss reads {it}; {learners}",

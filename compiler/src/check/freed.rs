@@ -190,11 +190,7 @@ impl Checker<'_> {
             let (value, how) = (self.cut_values(&values), in_rust(&error.span, ".detach()"));
             let effect = match &lost[..] {
                 [] => "what comes before it then learns less from this loss".into(),
-                lost => format!(
-                    "{} then {} nothing from it",
-                    flow.names(lost),
-                    agree(lost, "learns", "learn")
-                ),
+                lost => format!("{} nothing from it", flow.then_learn(lost)),
             };
             error = error.fix(format!("or detach {value}{how} in {which} pass; {effect}"), edits);
         }

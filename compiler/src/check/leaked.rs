@@ -20,14 +20,12 @@ impl Checker<'_> {
         for &state in &leaking {
             let name = flow.describe(state);
             for &assign in flow.assigns(state) {
-                let Some(site) = flow.made_at(assign) else { continue };
+                let grows = search.has_found(assign) && flow.facts(assign).grows;
+                let Some(site) = flow.made_at(assign).filter(|_| grows) else { continue };
                 let last = flow
                     .sources(state)
                     .find(|&left| flow[left].step == site.step)
                     .unwrap_or(assign);
-                if !(search.has_found(assign) && flow.facts(assign).grows) {
-                    continue;
-                }
                 let (span, message) = (
                     flow.span(assign),
                     format!("the history of {name} would grow with every step"),

@@ -58,6 +58,11 @@ impl<'a> History<'a> {
         list(nodes.iter().map(|&node| self.name(node).unwrap_or_default()))
     }
 
+    /// "`a` then learns", or "`a` and `b` then learn".
+    pub fn then_learn(&self, params: &[NodeId]) -> String {
+        format!("{} then {}", self.names(params), agree(params, "learns", "learn"))
+    }
+
     /// The name of the operation that made the node, or that it is the derivative of.
     pub fn operation_name(&self, node: NodeId) -> &'static str {
         self.operation(node).map_or("read", |statement| statement.action.name())

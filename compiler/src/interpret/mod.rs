@@ -46,7 +46,7 @@ pub fn run(graph: &Graph, slots: &[Data]) -> Result<Outcome, Failure> {
 }
 
 /// Computes the `wanted` values, and ignores the checks.
-pub fn evaluate(graph: &Graph, slots: &[Data], wanted: &[Value]) -> Vec<Data> {
+fn evaluate(graph: &Graph, slots: &[Data], wanted: &[Value]) -> Vec<Data> {
     let mut readers = vec![0usize; graph.len()];
     wanted.iter().for_each(|value| readers[value.index()] += 1);
     for value in graph.values().rev() {
@@ -76,7 +76,7 @@ pub fn evaluate(graph: &Graph, slots: &[Data], wanted: &[Value]) -> Vec<Data> {
     let data = |value: &Value| {
         Data::from_scalars(graph[*value].ty.clone(), held(&tensors, value).iter().copied())
     };
-    wanted.iter().map(|value: &Value| data(value)).collect()
+    wanted.iter().map(data).collect()
 }
 
 fn obeys(element: Scalar, rule: Rule) -> bool {

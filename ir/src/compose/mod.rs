@@ -16,7 +16,9 @@ use rustc_hash::FxHashMap;
 pub use self::arithmetic::Beside;
 pub use self::derivative::Derivative;
 pub use self::movement::broadcast_shapes;
-use crate::graph::{Check, Graph, Node, Op, OriginId, Rule, Slot, SlotId, SlotKind, Value};
+use crate::graph::{
+    Check, Graph, Node, Op, Operands, OriginId, Rule, Slot, SlotId, SlotKind, Value,
+};
 use crate::limits::fits;
 use crate::types::{DType, Data, Scalar, Shape, TensorType};
 
@@ -186,7 +188,7 @@ impl<'t> Term<'t> {
 
     /// Applies a primitive whose first operand is this term.
     pub fn apply(self, op: Op, others: &[Self]) -> Self {
-        let operands: crate::graph::Operands =
+        let operands: Operands =
             std::iter::once(&self).chain(others).map(|term| term.value).collect();
         self.tape.apply(op, &operands)
     }

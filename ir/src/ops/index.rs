@@ -3,7 +3,7 @@
 use super::call::ranked;
 use super::{Call, Operation, op};
 use crate::compose::Term;
-use crate::graph::Rule;
+use crate::graph::{Region, Rule};
 use crate::program::Arg;
 use crate::signature::{Bound, Result, refuse, within_limits};
 use crate::types::DType;
@@ -87,7 +87,7 @@ fn scatter_add<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let index = indices(call, "index", x.size(axis))?;
     let updates = covered(call.typed("src", x.dtype())?, index, None)?;
     let part = covered(x, index, Some(axis))?.scatter_add(axis, index, updates);
-    Ok(x.assemble([(crate::graph::Region::dense(&vec![0; x.rank()]), part)]))
+    Ok(x.assemble([(Region::dense(&vec![0; x.rank()]), part)]))
 }
 
 fn one_hot<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {

@@ -93,25 +93,19 @@ pub fn find(name: &str) -> Option<&'static Operation> {
 }
 
 fn op(name: &'static str, signature: &'static str, compose: One) -> Operation {
-    Operation {
-        name,
-        saves: true,
-        signature: Signature::parse(signature),
-        compose: Compose::One(compose),
-    }
+    Operation::new(name, signature, Compose::One(compose))
 }
 
 /// An operation with several results.
 fn op_many(name: &'static str, signature: &'static str, compose: Many) -> Operation {
-    Operation {
-        name,
-        saves: true,
-        signature: Signature::parse(signature),
-        compose: Compose::Many(compose),
-    }
+    Operation::new(name, signature, Compose::Many(compose))
 }
 
 impl Operation {
+    fn new(name: &'static str, signature: &'static str, compose: Compose) -> Self {
+        Self { name, saves: true, signature: Signature::parse(signature), compose }
+    }
+
     fn saving_nothing(self) -> Self {
         Self { saves: false, ..self }
     }

@@ -5,7 +5,7 @@ use super::reduction::{inhabited, reduce};
 use super::{Call, Operation, op, op_many};
 use crate::compose::Term;
 use crate::graph::{Op, Reduction};
-use crate::signature::{Result, refuse};
+use crate::signature::{Bound, Result, refuse};
 use crate::types::DType;
 
 pub fn operations() -> Vec<Operation> {
@@ -23,9 +23,11 @@ pub fn operations() -> Vec<Operation> {
 fn first_extreme<'t>(call: &Call<'_, 't>, kind: Reduction) -> Result<Term<'t>> {
     /// Up to here a position is exact in a float, and so shares its vectors.
     const EXACT: usize = 1 << 24;
-    call.optional("dim", |call, name| call.int(name))?;
+    // Unlike other reductions, it takes no list of axes.
+    call.optional("dim", Bound::int)?;
     reduce(call, call.numeric("input")?, |x, axes| {
-        let (x, axis) = match *inhabited(x, axes).map(|_| axes)? {
+        inhabited(x, axes)?;
+        let (x, axis) = match *axes {
             [axis] => (x, axis),
             _ => (x.reshape(&[x.elements()]), 0),
         };

@@ -74,35 +74,22 @@ fn slice_scatter<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let (start, count, step) = range(call, x.size(axis))?;
     let mut shape = x.shape();
     shape[axis] = count;
-    replaced(
-        x,
-        axis,
-        (start, if count > 1 { step } else { 1 }),
-        call.shaped("src", x.dtype(), &shape)?,
-    )
+    let piece = call.shaped("src", x.dtype(), &shape)?;
+    Ok(replaced(x, axis, start, if count > 1 { step } else { 1 }, piece))
 }
 
 fn select_scatter<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let (x, axis) = with_axis(call)?;
     let mut shape = x.shape();
     shape.remove(axis);
-    replaced(
-        x,
-        axis,
-        (position(call, x, axis)?, 1),
-        call.shaped("src", x.dtype(), &shape)?.unsqueeze(axis),
-    )
+    let (position, piece) = (position(call, x, axis)?, call.shaped("src", x.dtype(), &shape)?);
+    Ok(replaced(x, axis, position, 1, piece.unsqueeze(axis)))
 }
 
-fn replaced<'t>(
-    x: Term<'t>,
-    axis: usize,
-    (start, step): (usize, usize),
-    piece: Term<'t>,
-) -> Result<Term<'t>> {
+fn replaced<'t>(x: Term<'t>, axis: usize, start: usize, step: usize, piece: Term<'t>) -> Term<'t> {
     let mut region = Region::dense(&vec![0; x.rank()]);
     (region.start[axis], region.step[axis]) = (start, step);
-    Ok(x.assemble([(region, piece)]))
+    x.assemble([(region, piece)])
 }
 
 fn split<'t>(call: &Call<'_, 't>) -> Result<Vec<Term<'t>>> {

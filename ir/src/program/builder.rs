@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use super::{Action, Algorithm, Arg, Arguments, DeclId, DeclKind, Declaration, Group, Init};
+use super::{Action, Arg, Arguments, DeclId, DeclKind, Declaration, Init};
 use super::{Local, LocalId, Operand, Optimizer, OptimizerId, Program, Results};
-use super::{Statement, StatementId, effect};
+use super::{Statement, StatementId, effect, optimizer};
 use crate::compose::Tape;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::limits::{MAX_NODES, MAX_STATEMENTS};
@@ -97,7 +97,7 @@ impl Builder {
         let claimed = self.claim_declared(&name, &span);
         self.collect(&name, &span, claimed)?;
         groups.iter().try_for_each(unpoisoned)?;
-        let checked = check_optimizer(&self.program, algorithm, groups);
+        let checked = optimizer::check(&self.program, algorithm, groups);
         let (algorithm, groups) = self.collect(algorithm, &span, checked)?;
         self.program.optimizers.push(Optimizer { name, algorithm, groups, span });
         Some(OptimizerId::new(self.program.optimizers.len() - 1))
@@ -284,29 +284,6 @@ impl Declaration {
         }
         init.as_ref().map_or(Ok(()), |init| init.check(ty))
     }
-}
-
-fn check_optimizer(
-    program: &Program,
-    name: &str,
-    groups: Vec<Arguments>,
-) -> Result<(Algorithm, Vec<Group>)> {
-    let Some(algorithm) = Algorithm::ALL.into_iter().find(|known| known.name() == name) else {
-        let unknown = mistake(Code::UnknownName, "is not an optimizer".into());
-        return Err(unknown.did_you_mean(name, Algorithm::ALL.map(Algorithm::name)).into());
-    };
-    let group = |arguments| Group::new(program, algorithm, arguments);
-    let groups = groups.into_iter().map(group).collect::<Result<Vec<_>>>()?;
-    if groups.is_empty() {
-        refuse!(Argument, "needs at least one parameter");
-    }
-    let mut seen = FxHashSet::default();
-    if let Some(&again) =
-        groups.iter().flat_map(|group| &group.params).find(|&&id| !seen.insert(id))
-    {
-        refuse!(Argument, "has the parameter `{}` in two groups", program[again].name);
-    }
-    Ok((algorithm, groups))
 }
 
 /// The next elements, as lists within lists.

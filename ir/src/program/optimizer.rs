@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use super::effect::params;
 use super::{Arg, Arguments, DeclId, DeclKind, Operand, Program};
-use crate::signature::{Result, Signature};
+use crate::diagnostic::Code;
+use crate::signature::{Result, Signature, mistake, refuse};
 use crate::span::Span;
 
 #[derive(Clone, Debug)]
@@ -90,12 +93,32 @@ pub enum Method {
     RmsProp { alpha: f64, eps: f64, momentum: f64, centered: bool },
 }
 
+/// `name` is that of an algorithm.
+pub(super) fn check(
+    program: &Program,
+    name: &str,
+    groups: Vec<Arguments>,
+) -> Result<(Algorithm, Vec<Group>)> {
+    let Some(algorithm) = Algorithm::ALL.into_iter().find(|known| known.name() == name) else {
+        let unknown = mistake(Code::UnknownName, "is not an optimizer".into());
+        return Err(unknown.did_you_mean(name, Algorithm::ALL.map(Algorithm::name)).into());
+    };
+    let group = |arguments| Group::new(program, algorithm, arguments);
+    let groups = groups.into_iter().map(group).collect::<Result<Vec<_>>>()?;
+    if groups.is_empty() {
+        refuse!(Argument, "needs at least one parameter");
+    }
+    let mut seen = FxHashSet::default();
+    if let Some(&again) =
+        groups.iter().flat_map(|group| &group.params).find(|&&id| !seen.insert(id))
+    {
+        refuse!(Argument, "has the parameter `{}` in two groups", program[again].name);
+    }
+    Ok((algorithm, groups))
+}
+
 impl Group {
-    pub(super) fn new(
-        program: &Program,
-        algorithm: Algorithm,
-        arguments: Arguments,
-    ) -> Result<Self> {
+    fn new(program: &Program, algorithm: Algorithm, arguments: Arguments) -> Result<Self> {
         let signature = algorithm.signature();
         let given = signature.bind(&arguments)?;
         let params = params(program, &given, "params")?;

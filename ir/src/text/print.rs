@@ -4,10 +4,10 @@ use rustc_hash::FxHashSet;
 
 use super::HEADER;
 use super::parser::is_literal;
-use super::read::dtype_named;
 use super::token::{Kind, token_at};
 use crate::program::{Action, Arg, Arguments, DeclKind, Declaration, LocalId, Operand};
 use crate::program::{Optimizer, Program, Statement};
+use crate::types::DType;
 
 /// A call is nested in the next one only while its text is shorter than this, which also bounds
 /// how deep the nesting goes.
@@ -231,5 +231,5 @@ fn is_name(text: &str) -> bool {
     token.kind == Kind::Name
         && token.text == text
         && !is_literal(text)
-        && dtype_named(text).is_none()
+        && DType::from_name(text).is_none()
 }

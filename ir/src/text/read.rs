@@ -19,8 +19,6 @@ use crate::program::{
 use crate::span::Span;
 use crate::types::{DType, Shape, TensorType};
 
-pub const DTYPES: [(&str, DType); 4] =
-    [("f32", DType::F32), ("f64", DType::F64), ("i64", DType::I64), ("bool", DType::Bool)];
 /// A search for a near name reads every name, so only the first errors get one.
 const MAX_SUGGESTIONS: usize = 10;
 /// How many terms may follow an optimizer's groups, each of which gets a copy of them.
@@ -179,7 +177,7 @@ impl<'a> Reader<'_, 'a> {
     }
 
     fn dtype(&mut self, word: &Word<'a>) -> Option<DType> {
-        let found = dtype_named(word.text);
+        let found = DType::from_name(word.text);
         if found.is_none() {
             let message = format!("there is no type `{}`", word.text);
             let error = Diagnostic::new(Code::UnknownName, self.place.span(&word.range), message);
@@ -344,7 +342,7 @@ impl<'a> Reader<'_, 'a> {
 
     fn look_up(&mut self, name: &'a str, term: TermId) -> Arg {
         if let Some(value) =
-            self.scope.values.get(name).cloned().or_else(|| dtype_named(name).map(Arg::DType))
+            self.scope.values.get(name).cloned().or_else(|| DType::from_name(name).map(Arg::DType))
         {
             return value;
         }
@@ -354,10 +352,15 @@ impl<'a> Reader<'_, 'a> {
             span.clone(),
             format!("nothing is named `{name}` here"),
         );
-        let known = self.scope.values.keys().copied().chain(DTYPES.map(|(name, _)| name));
+        let known = self.scope.values.keys().copied().chain(DType::ALL.map(DType::name));
         let may_search = self.builder.mistakes().len() < MAX_SUGGESTIONS;
-        let is_it = |statement: &&program::Statement| matches!(&statement.action, Action::Output { name: output, .. } if **output == *name);
-        if may_search && let Some(output) = self.builder.program().statements.iter().find(is_it) {
+        let is_its_output = |statement: &&program::Statement| match &statement.action {
+            Action::Output { name: output, .. } => **output == *name,
+            _ => false,
+        };
+        if may_search
+            && let Some(output) = self.builder.program().statements.iter().find(is_its_output)
+        {
             error = error
                 .label(output.span.clone(), "`output` names a result, and binds nothing")
                 .help(format!("bind the value first, and then write `output {name} = {name}`"));
@@ -376,8 +379,4 @@ impl<'a> Reader<'_, 'a> {
     fn error(&mut self, code: Code, range: &Range<usize>, message: impl Into<String>) {
         self.builder.report(Diagnostic::new(code, self.place.span(range), message));
     }
-}
-
-pub fn dtype_named(name: &str) -> Option<DType> {
-    DTYPES.iter().find(|(known, _)| *known == name).map(|&(_, dtype)| dtype)
 }

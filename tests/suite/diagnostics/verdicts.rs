@@ -7,7 +7,7 @@ use super::{diagnose, source};
 
 #[track_caller]
 fn expect(eager: bool, body: &str) {
-    let text = source(body).replacen(" !", " #!", usize::MAX);
+    let text = source(body).replace(" !", " #!");
     let marks = |(line, text): (u32, &str)| -> Vec<_> {
         text.split("#!").skip(1).map(|code| (line, code.trim().to_owned())).collect()
     };

@@ -111,13 +111,13 @@ impl Checker<'_> {
                 Some(targets) if !targets.contains(&param) => {
                     let inputs =
                         Vec::from_iter(BTreeSet::from_iter(targets.iter().chain(params).copied()));
-                    let between = accumulators
+                    let mut between = accumulators
                         .around(param, site)
                         .0
                         .iter()
                         .rev()
                         .take_while(|e| e.site > pass.site);
-                    let is_enough = pass.site < site && !between.into_iter().any(Event::empties);
+                    let is_enough = pass.site < site && !between.any(Event::empties);
                     warning
                         .label(
                             span.clone(),
@@ -163,7 +163,10 @@ impl Checker<'_> {
                 .iter()
                 .rev()
                 .take_while(|e| e.kind != Kind::Apply);
-            let is_own = |e: &&Event| matches!(e.kind, Kind::Fill(pass) if self.owners[pass as usize].include(optimizer));
+            let is_own = |event: &&Event| match event.kind {
+                Kind::Fill(pass) => self.owners[pass as usize].include(optimizer),
+                _ => false,
+            };
             recent.filter(is_own).last().map(|event| event.site)
         };
         let params = &applied.never_emptied;

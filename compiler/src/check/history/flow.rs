@@ -189,28 +189,24 @@ impl<'a> Flow<'a> {
         if states.is_empty() {
             return Vec::new();
         }
+        let found_behind = |search: &Search| -> Vec<_> {
+            let is_found = |&state: &NodeId| self.sources(state).any(|left| search.has_found(left));
+            states.iter().copied().filter(is_found).collect()
+        };
         // A variable that nothing replaces is the same tensor in every step. Any other is the
         // tensor that the last step left in it, and is met only in that step.
         let variables = targets.iter().copied().filter(|&target| self.is_variable(target));
         let (lasting, replaced): (Vec<_>, Vec<_>) =
             variables.partition(|&v| self.edges(v).is_empty());
         search.run(lasting, |node| self.receivers(node));
-        let mut carriers: Vec<_> = states
-            .iter()
-            .copied()
-            .filter(|&state| self.sources(state).any(|assign| search.has_found(assign)))
-            .collect();
+        let mut carriers = found_behind(search);
 
         let left = replaced.iter().flat_map(|&state| self.sources(state));
         search.run(
             left.flat_map(|assign| self.receivers(assign)).filter(|&n| !self.is_variable(n)),
             |node| self.receivers(node).filter(|&user| !self.is_variable(user)),
         );
-        carriers.extend(
-            states
-                .iter()
-                .filter(|&&state| self.sources(state).any(|assign| search.has_found(assign))),
-        );
+        carriers.extend(found_behind(search));
         carriers.sort_unstable();
         carriers.dedup();
         carriers

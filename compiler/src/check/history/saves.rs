@@ -14,9 +14,10 @@ pub enum Saves {
     Result,
     /// The arguments that it is multiplied with.
     Factors,
+    /// What the argument is divided by.
     Divisor,
+    /// The argument called `weight`.
     Weight,
-
     /// A mask or indices, and no float.
     Selection,
     /// The tensor arguments, but for a bias that is only added.
@@ -62,9 +63,7 @@ pub fn saves(operation: &Operation, given: &Bound, parameter: &str, result: &Ten
         ("detach", _) | (_, "running_mean" | "running_var") => Saves::NoGradient,
         ("with_gradient", "inputs") => Saves::Custom,
         ("with_gradient", _) => Saves::NoGradient,
-        ("pad", _) if matches!(given.arg("mode"), Arg::Text(mode) if matches!(&**mode, "reflect" | "replicate")) => {
-            Saves::Arguments
-        }
+        ("pad", _) if given.choice("mode", &["reflect", "replicate"]).is_ok() => Saves::Arguments,
         _ if !operation.saves => Saves::Nothing,
         ("linear", "bias") => Saves::Nothing,
         ("index_add" | "scatter_add" | "remainder" | "fmod", "input") => Saves::Nothing,
