@@ -6,18 +6,18 @@ pub mod check;
 mod edit;
 pub mod emit;
 pub mod form;
-pub mod fuse;
+mod fuse;
 mod index;
 pub mod interpret;
 pub mod lower;
 pub mod memory;
 pub mod nest;
 pub mod pipeline;
-pub mod simplify;
-pub mod stage;
-pub mod target;
+mod simplify;
+mod stage;
+mod target;
 #[cfg(test)]
 mod tests;
-pub mod vector;
+mod vector;
 
 pub use target::{Isa, Target};

@@ -1,5 +1,8 @@
 //! The machine that a step is compiled for.
 
+/// The bytes in a line of the cache.
+pub const LINE_BYTES: usize = 64;
+
 /// The widest instructions that kernels may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Isa {

@@ -34,6 +34,13 @@ pub struct Buffer {
     pub value: Value,
 }
 
+impl Buffer {
+    /// Its size, or 0 if it lies outside the arena.
+    pub fn arena_bytes(&self) -> usize {
+        if self.home == Home::Arena { self.bytes } else { 0 }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Home {
     Arena,

@@ -146,6 +146,34 @@ impl Nest {
         self.extents.iter().chain(depth).copied().collect()
     }
 
+    /// The axis of its running sum, if it has one.
+    pub fn running_axis(&self) -> Option<usize> {
+        self.stores.iter().find_map(|store| match store.mode {
+            Mode::CumSum { axis } => Some(axis),
+            _ => None,
+        })
+    }
+
+    /// Gives each access an argument of its own, and returns the one that each had.
+    pub fn renumber_args(&mut self) -> Vec<usize> {
+        let renumber =
+            |(new, access): (usize, &mut Access)| std::mem::replace(&mut access.arg, new);
+        let old: Vec<usize> = self.accesses_mut().enumerate().map(renumber).collect();
+        self.args = old.len();
+        old
+    }
+
+    /// The expressions that the stores name.
+    pub fn stored_mut(&mut self) -> impl Iterator<Item = &mut ExprId> {
+        self.stores.iter_mut().flat_map(|store| {
+            let index = match &mut store.mode {
+                Mode::ScatterAdd(indirect) => Some(&mut indirect.index),
+                _ => None,
+            };
+            index.into_iter().chain([&mut store.value])
+        })
+    }
+
     pub fn accesses_mut(&mut self) -> impl Iterator<Item = &mut Access> {
         let operands = self.product.iter_mut().flat_map(|both| [&mut both.left, &mut both.right]);
         let in_body = self.body.iter_mut().filter_map(|expr| match &mut expr.kind {

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{aligned, may_overwrite};
-use crate::form::{BufferId, Home, Kernel, Kernels};
+use crate::form::{BufferId, Kernel, Kernels};
 
 /// The bytes that are alive while each kernel runs.
 pub fn live_bytes(kernels: &Kernels) -> Vec<usize> {
@@ -28,9 +28,8 @@ struct Footprint {
 
 impl Footprints {
     pub fn new(kernels: &Kernels) -> Self {
-        let sizes: Vec<usize> = (kernels.buffers.iter())
-            .map(|buffer| if buffer.home == Home::Arena { aligned(buffer.bytes) } else { 0 })
-            .collect();
+        let sizes: Vec<usize> =
+            (kernels.buffers.iter()).map(|buffer| aligned(buffer.arena_bytes())).collect();
         Self {
             kernels: kernels.kernels.iter().map(|kernel| Footprint::new(kernel, &sizes)).collect(),
             outputs: kernels.outputs.iter().map(|buffer| buffer.index()).collect(),

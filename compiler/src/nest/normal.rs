@@ -11,12 +11,7 @@ pub fn normalise(nest: &Nest) -> (Nest, Vec<usize>) {
     let mut nest = nest.clone();
     expand_outer_product(&mut nest);
     delay_leaves(&mut nest);
-    let mut arguments = Vec::new();
-    for access in nest.accesses_mut() {
-        arguments.push(access.arg);
-        access.arg = arguments.len() - 1;
-    }
-    nest.args = arguments.len();
+    let arguments = nest.renumber_args();
     coalesce(&mut nest);
     (nest, arguments)
 }
@@ -25,10 +20,7 @@ pub fn normalise(nest: &Nest) -> (Nest, Vec<usize>) {
 pub fn coalesce(nest: &mut Nest) {
     let free = nest.extents.len();
     let mut extents = nest.all_extents();
-    let mut running = nest.stores.iter().find_map(|store| match store.mode {
-        Mode::CumSum { axis } => Some(axis),
-        _ => None,
-    });
+    let mut running = nest.running_axis();
     let mut kept_free = free;
     for axis in (0..extents.len()).rev() {
         let inner = axis + 1;
@@ -96,10 +88,5 @@ fn renumber(nest: &mut Nest, new: impl Fn(ExprId) -> ExprId) {
     for operand in nest.body.iter_mut().flat_map(|expr| expr.kind.operands_mut()) {
         *operand = new(*operand);
     }
-    for store in &mut nest.stores {
-        store.value = new(store.value);
-        if let Mode::ScatterAdd(indirect) = &mut store.mode {
-            indirect.index = new(indirect.index);
-        }
-    }
+    nest.stored_mut().for_each(|id| *id = new(*id));
 }

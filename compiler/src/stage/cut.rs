@@ -5,9 +5,8 @@ use smallvec::SmallVec;
 
 use super::cost::Model;
 use crate::form::{Address, Buffer, BufferId, Kernel, Mode, Nest, Purpose, Reach, Store, Work};
+use crate::target::LINE_BYTES;
 
-/// Threads never share a line of the cache, or a vector.
-const LINE_BYTES: usize = 64;
 /// The widest tile of a product, in lines.
 const TILE_LINES: usize = 4;
 
@@ -155,6 +154,7 @@ impl Cutter<'_> {
             reach.access.strides.get(axis).is_some_and(|stride| stride.abs() == 1)
                 && touch.bytes * 16 >= largest
         };
+        // Threads never share a line of the cache, or a vector.
         let lanes =
             each().filter(is_inner).map(|(reach, _)| LINE_BYTES / reach.dtype.bytes().max(4)).max();
         let granule = match lanes {

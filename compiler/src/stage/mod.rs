@@ -12,6 +12,7 @@ mod cost;
 mod cut;
 mod partial;
 mod progress;
+mod usage;
 
 use std::collections::VecDeque;
 

@@ -69,12 +69,7 @@ fn split_product(nest: &Nest, args: &[Arg], tasks: usize, place: Place) -> [(Nes
         (partial.push(dtype, ExprKind::Product), partial.new_access(dense.clone()));
     partial.stores.push(Store { value, access, mode: Mode::Write });
 
-    let mut total_args = Vec::new();
-    for access in total.accesses_mut() {
-        total_args.push(args[access.arg]);
-        access.arg = total_args.len() - 1;
-    }
-    total.args = total_args.len();
+    let mut total_args: Vec<Arg> = total.renumber_args().into_iter().map(|old| args[old]).collect();
     let epilogue = std::mem::take(&mut total.body);
     let mut sum = None;
     for task in 0..tasks {

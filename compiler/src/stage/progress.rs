@@ -30,7 +30,7 @@ impl Progress {
         let mut progress = Self { states: Vec::new(), live_bytes: 0, peak_bytes };
         let mut first_in_slot = FxHashMap::default();
         for buffer in &kernels.buffers {
-            let id = progress.add_buffer(if buffer.home == Home::Arena { buffer.bytes } else { 0 });
+            let id = progress.add_buffer(buffer.arena_bytes());
             if let Home::Slot(slot) = buffer.home {
                 progress.states[id.index()].memory = *first_in_slot.entry(slot).or_insert(id);
             }

@@ -39,7 +39,8 @@ impl Builder {
         }
         if ty != Ty::Mask && count > 3 && self.format().is_wide() && i32::try_from(span).is_ok() {
             let indices = self.iota(ty.integer(), stride as i64);
-            return self.gather(ty, from, indices, count);
+            let from = self.reachable(from);
+            return self.vector(ty, |dst| Inst::Gather { dst, from, indices, count });
         }
         let mut result = self.broadcast(ty, from);
         for lane in 1..count {
@@ -77,13 +78,6 @@ impl Builder {
             });
         }
         result
-    }
-
-    /// Lane `i` is the element `indices[i]` elements after `from`. Not for masks.
-    pub fn gather(&mut self, ty: Ty, from: Mem, indices: Vreg, count: usize) -> Vreg {
-        debug_assert!(ty != Ty::Mask);
-        let from = self.reachable(from);
-        self.vector(ty, |dst| Inst::Gather { dst, from, indices, count })
     }
 
     pub fn store(&mut self, value: Vreg, to: Mem, count: usize) {

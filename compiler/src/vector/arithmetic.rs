@@ -1,6 +1,6 @@
 //! The graph's elementwise primitives, with the meaning that [`graphc_ir::graph::Op`] gives them.
 
-use graphc_ir::graph::{Binary, Compare, Unary};
+use graphc_ir::graph::{Binary, Compare, Reduction, Unary};
 
 use super::{Builder, Inst, Op, Ty, Vreg, math};
 
@@ -56,6 +56,16 @@ impl Builder {
             Binary::And => self.apply(Op::And, a, b),
             Binary::Or => self.apply(Op::Or, a, b),
         }
+    }
+
+    /// One step of a reduction.
+    pub fn combine(&mut self, kind: Reduction, a: Vreg, b: Vreg) -> Vreg {
+        let op = match kind {
+            Reduction::Sum => Binary::Add,
+            Reduction::Max => Binary::Max,
+            Reduction::Min => Binary::Min,
+        };
+        self.binary(op, a, b)
     }
 
     pub fn add(&mut self, a: Vreg, b: Vreg) -> Vreg {

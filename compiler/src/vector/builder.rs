@@ -145,10 +145,6 @@ impl Builder {
         self.address(|dst| Inst::SetInteger { dst, value: value.into() })
     }
 
-    pub fn set_integer(&mut self, dst: Areg, value: impl Into<Integer>) {
-        self.push(Inst::SetInteger { dst, value: value.into() });
-    }
-
     pub fn load_integer(&mut self, from: Mem) -> Areg {
         let from = self.reachable(from);
         self.address(|dst| Inst::LoadInteger { dst, from })

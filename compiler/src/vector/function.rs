@@ -285,7 +285,7 @@ pub enum Inst {
         dst: Vreg,
         from: SmallVec<[Mem; 4]>,
     },
-    /// `indices` count elements. Not for masks.
+    /// `indices` count elements. Wide only, and not for masks.
     Gather {
         dst: Vreg,
         from: Mem,

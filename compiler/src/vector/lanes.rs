@@ -1,6 +1,6 @@
 //! Moving values between lanes: shuffles, horizontal reductions and transposes.
 
-use graphc_ir::graph::{Binary, Reduction};
+use graphc_ir::graph::Reduction;
 
 use super::{Builder, Inst, Mem, Op, Ty, Vreg, Width};
 
@@ -32,17 +32,7 @@ impl Builder {
         }
     }
 
-    /// Combines all the lanes, and gives the result in every lane.
-    pub fn reduce(&mut self, kind: Reduction, value: Vreg) -> Vreg {
-        let mut value = value;
-        for level in (0..self.lanes().ilog2()).rev() {
-            let swapped = self.shuffle(value, value, |lane| lane ^ (1 << level));
-            value = self.binary(combiner(kind), value, swapped);
-        }
-        value
-    }
-
-    /// Lane `i` is what [`Self::reduce`] gives for `values[i]`, to the bit, for about three
+    /// Lane `i` combines all the lanes of `values[i]`, always in the same order, for about three
     /// instructions a value. The lanes from `values.len()` on hold anything.
     pub fn reduce_each(&mut self, kind: Reduction, values: &[Vreg]) -> Vreg {
         let lanes = self.lanes();
@@ -56,7 +46,7 @@ impl Builder {
                     Some(&second) => self.exchange(first, second, half),
                     None => (first, self.shuffle(first, first, |lane| lane ^ half)),
                 };
-                values[index] = self.binary(combiner(kind), left, right);
+                values[index] = self.combine(kind, left, right);
             }
             values.truncate(half);
         }
@@ -154,13 +144,5 @@ impl Builder {
             }
             _ => rows.to_vec(),
         }
-    }
-}
-
-fn combiner(kind: Reduction) -> Binary {
-    match kind {
-        Reduction::Sum => Binary::Add,
-        Reduction::Max => Binary::Max,
-        Reduction::Min => Binary::Min,
     }
 }

@@ -9,6 +9,7 @@ mod builder;
 mod function;
 mod lanes;
 mod math;
+mod operands;
 mod print;
 mod tidy;
 
@@ -17,5 +18,3 @@ pub use self::function::{
     Areg, Cache, Constant, Format, Function, Inst, Integer, Mem, Op, Register, ScalarOp, Ty, Vreg,
     Width,
 };
-pub use self::math::RandomKey;
-pub use self::tidy::Counts;

@@ -88,17 +88,6 @@ impl Translator<'_> {
                 let value = self.splat(ty, element);
                 self.write(dst, value);
             }
-            Inst::Gather { dst, from, indices, count } => {
-                let ty = self.function.ty(dst);
-                let (base, indices) = (self.address(from.base), self.read(indices));
-                let value = self.assemble(ty, count, |this, lane| {
-                    let index = this.integer_lane(indices, lane);
-                    let distance = this.b.ins().imul_imm_s(index, ty.bytes() as i64);
-                    let address = this.b.ins().iadd(base, distance);
-                    this.load_element(ty, address, from.offset)
-                });
-                self.write(dst, value);
-            }
             Inst::Store { value, to, count } => self.store(value, to, count),
             Inst::Splat { dst, from } => {
                 let (ty, mut element) = (self.function.ty(dst), self.address(from));
@@ -108,12 +97,15 @@ impl Translator<'_> {
                 let value = self.splat(ty, element);
                 self.write(dst, value);
             }
-            Inst::LoadBlocks { .. } | Inst::Scatter { .. } | Inst::Prefetch { .. } => {
+            Inst::LoadBlocks { .. }
+            | Inst::Gather { .. }
+            | Inst::Scatter { .. }
+            | Inst::Prefetch { .. } => {
                 unreachable!("only wide functions have {inst:?}")
             }
             Inst::FirstLane { dst, from } => {
                 let vector = self.read(from);
-                let value = self.integer_lane(vector, 0);
+                let value = self.first_lane(vector);
                 self.set_address(dst, value);
             }
             Inst::Argument { dst, index } => {
@@ -281,11 +273,11 @@ impl Translator<'_> {
         if self.lanes() == 1 { element } else { self.b.ins().splat(whole, element) }
     }
 
-    /// One lane of integers, in 64 bits.
-    fn integer_lane(&mut self, vector: Value, lane: usize) -> Value {
+    /// The first of some integers, in 64 bits.
+    fn first_lane(&mut self, vector: Value) -> Value {
         let element = match self.lanes() {
             1 => vector,
-            _ => self.b.ins().extractlane(vector, lane as u8),
+            _ => self.b.ins().extractlane(vector, 0),
         };
         match self.b.func.dfg.value_type(element) {
             types::I64 => element,

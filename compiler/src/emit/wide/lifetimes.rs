@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::vector::{Areg, Constant, Function, Inst, Integer, Mem, Ty, Vreg};
+use crate::vector::{Areg, Constant, Function, Inst, Mem, Ty, Vreg};
 
 graphc_ir::entity!(
     /// Whatever needs a register: the vectors under their own numbers, then addresses and the rest.
@@ -180,7 +180,7 @@ impl Lifetimes {
             let folded = self.lives[read.index()].folded;
             uses.push((folded.map_or(read.into(), |(from, _)| self.address(from.base)), false));
         });
-        uses.extend(addresses_read(inst).into_iter().map(|read| (self.address(read), false)));
+        uses.extend(inst.addresses_read().into_iter().map(|read| (self.address(read), false)));
         uses.extend(inst.vector_written().map(|dst| (dst.into(), true)));
         uses.extend(inst.address_written().map(|dst| (self.address(dst), true)));
         match inst {
@@ -230,25 +230,4 @@ fn masked_lanes(function: &Function, inst: &Inst) -> Option<usize> {
 /// Whether a plain move has this size.
 pub fn is_whole_access(bytes: usize) -> bool {
     bytes >= 4 && bytes.is_power_of_two()
-}
-
-fn addresses_read(inst: &Inst) -> SmallVec<[Areg; 4]> {
-    let register = |integer| match integer {
-        Integer::Register(register) => Some(register),
-        Integer::Constant(_) => None,
-    };
-    match *inst {
-        Inst::Load { from: at, .. }
-        | Inst::Broadcast { from: at, .. }
-        | Inst::Gather { from: at, .. }
-        | Inst::LoadInteger { from: at, .. }
-        | Inst::Store { to: at, .. }
-        | Inst::Scatter { to: at, .. }
-        | Inst::Prefetch { at, .. } => SmallVec::from_slice(&[at.base]),
-        Inst::LoadBlocks { ref from, .. } => from.iter().map(|at| at.base).collect(),
-        Inst::Splat { from, .. } => SmallVec::from_slice(&[from]),
-        Inst::SetInteger { value, .. } => register(value).into_iter().collect(),
-        Inst::Scalar { left, right, .. } => register(right).into_iter().chain([left]).collect(),
-        _ => SmallVec::new(),
-    }
 }

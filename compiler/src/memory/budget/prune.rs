@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::form::{BufferId, ExprId, ExprKind, Kernel, Mode, Nest, Work};
+use crate::form::{BufferId, ExprId, ExprKind, Kernel, Nest, Work};
 
 /// Drops the stores to other buffers than the wanted ones, and all that only they need.
 pub fn pruned(kernel: &Kernel, is_wanted: impl Fn(BufferId) -> bool) -> Kernel {
@@ -14,7 +14,7 @@ pub fn pruned(kernel: &Kernel, is_wanted: impl Fn(BufferId) -> bool) -> Kernel {
         kernel.args[store.access.arg].address().is_some_and(|to| is_wanted(to.buffer))
     });
     let mut is_used = vec![false; nest.body.len()];
-    stored(&mut nest).for_each(|id| is_used[id.index()] = true);
+    nest.stored_mut().for_each(|id| is_used[id.index()] = true);
     for (index, expr) in nest.body.iter_mut().enumerate().rev() {
         if is_used[index] {
             expr.kind.operands_mut().into_iter().for_each(|id| is_used[id.index()] = true);
@@ -28,26 +28,10 @@ pub fn pruned(kernel: &Kernel, is_wanted: impl Fn(BufferId) -> bool) -> Kernel {
             nest.body.push(expr);
         }
     }
-    stored(&mut nest).for_each(|id| *id = moved[id.index()]);
+    nest.stored_mut().for_each(|id| *id = moved[id.index()]);
     if nest.body.iter().all(|expr| expr.kind != ExprKind::Product) {
         nest.product = None;
     }
-    let mut args = Vec::new();
-    for access in nest.accesses_mut() {
-        args.push(kernel.args[access.arg]);
-        access.arg = args.len() - 1;
-    }
-    nest.args = args.len();
+    let args = nest.renumber_args().into_iter().map(|old| kernel.args[old]).collect();
     Kernel { work: Work::Nest(Arc::new(nest)), args, value: kernel.value }
-}
-
-/// The expressions that the stores name.
-fn stored(nest: &mut Nest) -> impl Iterator<Item = &mut ExprId> {
-    nest.stores.iter_mut().flat_map(|store| {
-        let index = match &mut store.mode {
-            Mode::ScatterAdd(indirect) => Some(&mut indirect.index),
-            _ => None,
-        };
-        index.into_iter().chain([&mut store.value])
-    })
 }

@@ -39,7 +39,7 @@ impl Recipes {
             });
         let replaced_at: FxHashMap<_, _> = written.collect();
         let recipe = |(buffer, uses): (&Buffer, Uses)| Recipe {
-            bytes: if buffer.home == Home::Arena { aligned(buffer.bytes) } else { 0 },
+            bytes: aligned(buffer.arena_bytes()),
             deadline: match buffer.home {
                 Home::Slot(slot) if uses.writers.is_empty() => {
                     replaced_at.get(&slot).copied().unwrap_or(end)

@@ -33,9 +33,7 @@ pub fn deferred(mut kernels: Kernels) -> Kernels {
 /// A random key or a running mean that changes early would bar everything computed from it.
 pub fn with_small_ones_last(mut kernels: Kernels) -> Kernels {
     let (uses, buffers) = (Uses::of(&kernels), &kernels.buffers);
-    let arena_bytes = |read: BufferId| {
-        if buffers[read.index()].home == Home::Arena { buffers[read.index()].bytes } else { 0 }
-    };
+    let arena_bytes = |read: BufferId| buffers[read.index()].arena_bytes();
     // It must not read a variable that another kernel replaces.
     let written_slots: FxHashMap<_, _> = (buffers.iter().zip(&uses))
         .filter_map(|(buffer, uses)| match buffer.home {

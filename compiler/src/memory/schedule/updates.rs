@@ -36,10 +36,7 @@ pub fn possible_in_place(kernels: &Kernels) -> Vec<bool> {
 /// released, and would free more than the new value takes. Says whether there was any such update.
 pub fn give_up_long_waits(kernels: &Kernels, direct: &mut [bool]) -> bool {
     let uses = Uses::of(kernels);
-    let arena_bytes = |id: BufferId| {
-        let buffer = &kernels.buffers[id.index()];
-        if buffer.home == Home::Arena { buffer.bytes } else { 0 }
-    };
+    let arena_bytes = |id: BufferId| kernels.buffers[id.index()].arena_bytes();
     let mut holders = FxHashMap::default();
     for (update, &(slot, new)) in kernels.updates.iter().enumerate() {
         if let (true, &[writer]) = (direct[update], &uses[new.index()].writers[..]) {

@@ -21,7 +21,7 @@ pub fn write(writer: &mut Writer, nest: &Nest) {
     let plan = Plan::new(&nest, writer.code.format());
     let (body, motion) = (Body::new(&nest, plan.vector), Motion::new(analysis::accesses(&nest)));
     let loops = Loops { nest: &nest, plan, body, motion };
-    match plan::running_axis(&nest) {
+    match nest.running_axis() {
         Some(_) => loops.write_running_sum(writer),
         None => loops.write_with_reductions(writer),
     }

@@ -33,15 +33,8 @@ pub struct Plan {
 
 pub fn has_vector_axis(nest: &Nest, float: Ty) -> bool {
     let sequential = analysis::sequential_axes(nest, float);
-    let long_sum = running_axis(nest).is_some_and(|axis| nest.extents[axis] > SHORT_RUNNING_SUM);
+    let long_sum = nest.running_axis().is_some_and(|axis| nest.extents[axis] > SHORT_RUNNING_SUM);
     !long_sum && (0..nest.extents.len()).any(|axis| !contains(sequential, axis))
-}
-
-pub fn running_axis(nest: &Nest) -> Option<usize> {
-    nest.stores.iter().find_map(|store| match store.mode {
-        Mode::CumSum { axis } => Some(axis),
-        _ => None,
-    })
 }
 
 impl Plan {
@@ -66,7 +59,7 @@ impl Plan {
     }
 
     fn choose_order(&mut self, nest: &Nest, reduced: AxisSet) {
-        let running = running_axis(nest);
+        let running = nest.running_axis();
         // A vector may stay outside a few short axes: it then visits memory nearly in order.
         let sinks = |axis: usize| nest.extents[axis + 1..].iter().product::<usize>() > 16;
         self.order = (0..nest.extents.len()).collect();
@@ -89,7 +82,7 @@ impl Plan {
         }
         // Cranelift's time goes by the instruction, and a few points need no help.
         let few = !format.is_wide() && extents.iter().product::<usize>() <= 16 * lanes;
-        if running_axis(nest).is_some() || few && reduced == 0 {
+        if nest.running_axis().is_some() || few && reduced == 0 {
             return;
         }
         let sums = nest.stores.iter().filter(|s| matches!(s.mode, Mode::Reduce { .. })).count();

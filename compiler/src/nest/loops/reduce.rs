@@ -1,10 +1,11 @@
 //! Reductions: a partial result for each vector of the tile, combined when the loops have ended.
 
-use graphc_ir::graph::{Binary, Reduction};
+use graphc_ir::Scalar;
+use graphc_ir::graph::Reduction;
 use graphc_ir::types::Axes;
 
 use super::{Loops, Region};
-use crate::form::{Mode, Store};
+use crate::form::{Mode, Store, neutral};
 use crate::nest::analysis::{self, AxisSet, contains};
 use crate::nest::body::address;
 use crate::nest::tiling::{Point, grow, points, tile_count};
@@ -19,6 +20,7 @@ struct Reducer<'a> {
     store: &'a Store,
     kind: Reduction,
     resume: bool,
+    identity: Scalar,
     ty: Ty,
 }
 
@@ -38,8 +40,8 @@ impl Loops<'_> {
     pub(super) fn write_with_reductions(&self, writer: &mut Writer) {
         let reducers = self.nest.stores.iter().filter_map(|store| {
             let Mode::Reduce { kind, resume } = store.mode else { return None };
-            let ty = self.nest.body[store.value.index()].dtype.into();
-            Some(Reducer { store, kind, resume, ty })
+            let dtype = self.nest.body[store.value.index()].dtype;
+            Some(Reducer { store, kind, resume, identity: neutral(kind, dtype), ty: dtype.into() })
         });
         let (order, reduced) = (&self.plan.order, analysis::reduced_axes(self.nest));
         let (kept, axes) = order.split_at(order.len() - reduced.count_ones() as usize);
@@ -68,7 +70,7 @@ impl Reductions<'_> {
         let mut totals = Partials::new();
         for point in points(&tile, plan.vector, writer.code.lanes()) {
             let start = self.reducers.iter().map(|reducer| {
-                let identity = reducer.identity(&mut writer.code);
+                let identity = writer.code.constant(reducer.identity);
                 writer.code.variable(identity)
             });
             totals.push((point, start.collect()));
@@ -77,7 +79,7 @@ impl Reductions<'_> {
             let same = totals.iter().find(|(other, _)| other.offsets == point.offsets);
             let (_, totals) = same.expect("a part of a tile has the tile's points");
             for ((reducer, &total), term) in self.reducers.iter().zip(totals).zip(terms) {
-                let next = reducer.combine(code, total, term);
+                let next = code.combine(reducer.kind, total, term);
                 code.assign(total, next);
             }
         };
@@ -100,7 +102,7 @@ impl Reductions<'_> {
                 None => results.push((point.clone(), terms)),
                 Some((_, totals)) => {
                     for ((reducer, total), term) in self.reducers.iter().zip(totals).zip(terms) {
-                        *total = reducer.combine(code, *total, term);
+                        *total = code.combine(reducer.kind, *total, term);
                     }
                 }
             }
@@ -127,7 +129,8 @@ impl Reductions<'_> {
                 if !self.is_horizontal() || point.count == code.lanes() {
                     return value;
                 }
-                let (inside, identity) = (code.first_lanes(point.count), reducer.identity(code));
+                let (inside, identity) =
+                    (code.first_lanes(point.count), code.constant(reducer.identity));
                 code.select(inside, value, identity)
             };
             let terms = self.reducers.iter().map(term).collect();
@@ -173,39 +176,20 @@ impl Reductions<'_> {
 }
 
 impl Reducer<'_> {
-    fn identity(&self, code: &mut Builder) -> Vreg {
-        // The infinities become the extreme integers.
-        let value = match self.kind {
-            Reduction::Sum => 0.0,
-            Reduction::Max => f64::NEG_INFINITY,
-            Reduction::Min => f64::INFINITY,
-        };
-        code.number(self.ty, value)
-    }
-
-    fn combine(&self, code: &mut Builder, a: Vreg, b: Vreg) -> Vreg {
-        let op = match self.kind {
-            Reduction::Sum => Binary::Add,
-            Reduction::Max => Binary::Max,
-            Reduction::Min => Binary::Min,
-        };
-        code.binary(op, a, b)
-    }
-
     fn combine_all(&self, code: &mut Builder, values: &[Vreg]) -> Vreg {
         if let [value] = values {
             return *value;
         }
         let (first, second) = values.split_at(values.len() / 2);
         let (first, second) = (self.combine_all(code, first), self.combine_all(code, second));
-        self.combine(code, first, second)
+        code.combine(self.kind, first, second)
     }
 
     fn write(&self, writer: &mut Writer, point: &Point, stride: isize, mut value: Vreg) {
         let to = address(writer, &self.store.access, self.ty.bytes(), point);
         if self.resume {
             let earlier = writer.code.load_strided(self.ty, to, stride, point.count);
-            value = self.combine(&mut writer.code, earlier, value);
+            value = writer.code.combine(self.kind, earlier, value);
         }
         writer.code.store_strided(value, to, stride, point.count);
     }

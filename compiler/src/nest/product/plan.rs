@@ -7,6 +7,7 @@ use super::register_tile::{RegisterTile, SUMS_IN_FLIGHT, is_scattered};
 use super::shape::Shape;
 use crate::nest::analysis::{self, contains};
 use crate::nest::tiling::{even_part, grow, tile_count};
+use crate::target::LINE_BYTES;
 
 /// The sums that wait between blocks of depth fill this much of the second-level cache.
 const WAITING_BYTES: usize = 48 << 10;
@@ -30,7 +31,6 @@ const CHAIN: usize = 4096;
 const SHORT_EPILOGUE: usize = 8;
 /// The inner loop is unrolled to about this many multiply-adds.
 const LOOP_TERMS: usize = 64;
-pub const LINE_BYTES: usize = 64;
 
 /// A dense block in scratch memory.
 #[derive(Clone, Debug)]

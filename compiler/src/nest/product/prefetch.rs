@@ -3,12 +3,13 @@
 //! A processor keeps only about ten lines in flight, so a burst of prefetches stalls as a load
 //! would. The depth is therefore cut into stretches, and each stretch starts with a few of them.
 
-use super::plan::{LINE_BYTES, Plan};
+use super::plan::Plan;
 use super::shape::Shape;
 use crate::form::Access;
 use crate::nest::analysis;
 use crate::nest::tiling::{even_part, tile_count};
 use crate::nest::writer::Writer;
+use crate::target::LINE_BYTES;
 use crate::vector::{Builder, Cache, Mem};
 
 /// About how many steps of the depth a stretch covers.

@@ -1,15 +1,19 @@
 //! A plan as plain data, in terms of the user's source.
 
+mod reason;
+
 use std::cmp::Reverse;
 use std::fmt::{self, Write};
 
 use graphc_ir::graph::Phase;
 use graphc_ir::{Graph, Span, Value};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use super::liveness::{Life, Liveness};
+use self::reason::Readers;
+pub use self::reason::Reason;
+use super::liveness::Liveness;
 use super::{Plan, aligned, flops};
-use crate::form::{BufferId, Stages};
+use crate::form::BufferId;
 
 /// How many buffers the error for a missed budget lists.
 const BUFFERS_DESCRIBED: usize = 10;
@@ -63,24 +67,6 @@ pub struct BufferReport {
     pub recomputed: bool,
     /// It is written over an operand of its kernel.
     pub in_place: bool,
-}
-
-/// Why a buffer lives as long as it does.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Reason {
-    /// The working memory of one stage.
-    Scratch,
-    /// It is read within the pass that made it.
-    Temporary,
-    /// The `backward` or `grad` at this place reads it.
-    Saved(Span),
-    /// An earlier pass has read it, and the one at this place reads it again.
-    Retained(Span),
-    /// Clipping or an optimizer reads it.
-    AwaitsUpdate,
-    /// A value is computed from it again, to meet the budget.
-    Checkpoint,
-    Output,
 }
 
 #[derive(Clone, Debug)]
@@ -197,63 +183,6 @@ fn lines(buffers: &[&BufferReport]) -> Vec<Line> {
     lines
 }
 
-/// Who reads each buffer.
-struct Readers<'a> {
-    graph: &'a Graph,
-    plan: &'a Plan,
-    scratch: FxHashSet<BufferId>,
-    /// The last kernel that does.
-    last: Vec<Option<usize>>,
-    /// The first backward pass that does.
-    first_pass: Vec<Option<usize>>,
-}
-
-impl<'a> Readers<'a> {
-    fn new(graph: &'a Graph, plan: &'a Plan) -> Self {
-        let Stages { buffers, kernels, stages, .. } = &plan.stages;
-        let mut last = vec![None; buffers.len()];
-        let mut first_pass = vec![None; buffers.len()];
-        for (index, kernel) in kernels.iter().enumerate() {
-            for read in kernel.reads() {
-                last[read.index()] = Some(index);
-                if let Phase::Backward(pass) = graph.origin(kernel.value).phase {
-                    first_pass[read.index()].get_or_insert(pass);
-                }
-            }
-        }
-        let scratch = stages.iter().flat_map(|stage| &stage.scratch).copied().collect();
-        Self { graph, plan, scratch, last, first_pass }
-    }
-
-    fn reason(&self, buffer: BufferId, life: Life) -> Reason {
-        let stages = &self.plan.stages;
-        if life.last == stages.stages.len() {
-            return Reason::Output;
-        }
-        let Some(reader) = self.last[buffer.index()].filter(|_| !self.scratch.contains(&buffer))
-        else {
-            return Reason::Scratch;
-        };
-        let reader = &stages.kernels[reader];
-        let is_recomputed = |buffer: BufferId| self.plan.recomputed.contains(&buffer.index());
-        if reader.writes().any(is_recomputed) {
-            return if is_recomputed(buffer) { Reason::Temporary } else { Reason::Checkpoint };
-        }
-        let made_in = self.graph.origin(stages.buffers[buffer.index()].value).phase;
-        let first_pass = self.first_pass[buffer.index()];
-        let place = |pass: usize| self.graph.passes.get(pass).cloned().unwrap_or_default();
-        match (self.graph.origin(reader.value).phase, first_pass) {
-            (phase, _) if phase == made_in => Reason::Temporary,
-            (Phase::Backward(pass), Some(first)) if first != pass => Reason::Retained(place(pass)),
-            (Phase::Backward(pass), _) => Reason::Saved(place(pass)),
-            // The kernel is a weight's gradient with the update fused into it.
-            (Phase::Update, Some(pass)) if made_in == Phase::Forward => Reason::Saved(place(pass)),
-            (Phase::Update, _) => Reason::AwaitsUpdate,
-            (Phase::Forward, _) => Reason::Temporary,
-        }
-    }
-}
-
 impl Source {
     pub fn of(graph: &Graph, value: Value) -> Self {
         let origin = graph.origin(value);
@@ -274,20 +203,6 @@ impl fmt::Display for Source {
         match &self.name {
             Some(name) => write!(f, "`{name}` ({}) at {}", self.operation, self.span),
             None => write!(f, "{} at {}", self.operation, self.span),
-        }
-    }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Scratch => f.write_str("working memory of one kernel"),
-            Self::Temporary => f.write_str("an intermediate of its own pass"),
-            Self::Saved(pass) => write!(f, "saved for the backward pass at {pass}"),
-            Self::Retained(pass) => write!(f, "retained for a further backward pass, at {pass}"),
-            Self::AwaitsUpdate => f.write_str("kept until clipping or the optimizer reads it"),
-            Self::Checkpoint => f.write_str("kept to recompute other values from"),
-            Self::Output => f.write_str("an output of the step"),
         }
     }
 }

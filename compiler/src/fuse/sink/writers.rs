@@ -1,0 +1,209 @@
+//! The groups that write a value which is not computed point by point: a reduction, a scatter, a
+//! routine's result, or a tensor that is assembled from pieces.
+
+use graphc_ir::graph::{Binary, Op, Region, View, Walk};
+use graphc_ir::{Shape, Value};
+
+use super::{Demand, Sinker, Slot, position};
+use crate::edit::viewed;
+use crate::form::Routine;
+use crate::fuse::group::{Group, How, Mapped, Role, Sink};
+use crate::fuse::lanes::Lanes;
+use crate::index::margins;
+
+impl Sinker<'_> {
+    pub(super) fn add_routine(
+        &mut self,
+        position: usize,
+        value: Value,
+        routine: Routine,
+        operand: Value,
+    ) {
+        let group = self.push(Group::new(position, value, Shape::new(), Role::Routine(routine)));
+        self.demand(operand, Demand { group, map: None, epoch: self.epochs[value.index()] });
+    }
+
+    fn add_sink(&mut self, group: usize, role: Role, source: Mapped, target: Mapped, how: How) {
+        let epoch = self.epochs[target.value.index()];
+        self.demand(source.value, Demand { group, map: Some(source.map.clone()), epoch });
+        let group = &mut self.groups[group];
+        group.role = role;
+        group.lanes = Lanes::of_type(self.graph.dtype(source.value));
+        group.sinks.push(Sink { source, target, how });
+    }
+
+    pub(super) fn add_writers(&mut self, value: Value) {
+        let graph = self.graph;
+        let (node, at) = (&graph[value], position(value, Slot::Node));
+        let operand = node.operands[0];
+        let (dtype, count) = (graph.dtype(operand), node.ty.elements());
+        match &node.op {
+            Op::Reduce { kind, axes } => {
+                let (group, map) = self.open(at, value, graph.shape(operand), operand);
+                let mut kept = 0..;
+                let to_result = (0..map.start.len())
+                    .map(|axis| (!axes.contains(&axis)).then(|| kept.next()).flatten());
+                let target = View::of_axes(node.ty.rank(), to_result).then(&map);
+                let role = Role::Reduces(target.walks.iter().map(Option::is_none).collect());
+                let (source, target) =
+                    (Mapped { value: operand, map }, Mapped { value, map: target });
+                self.add_sink(group, role, source, target, How::Reduce(*kind));
+            }
+            &Op::CumSum { axis } => {
+                let (group, map) = self.open(at, value, &node.ty.shape, value);
+                let along = map.walks.iter().position(|&walk| walk == Some(Walk { axis, step: 1 }));
+                let how =
+                    How::CumSum(along.expect("simplify removes a running sum of one element"));
+                self.add_sink(
+                    group,
+                    Role::Alone,
+                    Mapped { value: operand, map: map.clone() },
+                    Mapped { value, map },
+                    how,
+                );
+            }
+            &Op::ScatterAdd { axis } => {
+                self.add_base(position(value, Slot::Node), value);
+                let (index, updates) = (node.operands[1], node.operands[2]);
+                let (group, map) =
+                    self.open(position(value, Slot::Piece), value, graph.shape(updates), updates);
+                let epoch = self.epochs[value.index()];
+                self.demand(index, Demand { group, map: Some(map.clone()), epoch });
+                let how =
+                    How::ScatterAdd { index: Mapped { value: index, map: map.clone() }, axis };
+                self.add_sink(
+                    group,
+                    Role::Alone,
+                    Mapped { value: updates, map: map.clone() },
+                    Mapped { value, map },
+                    how,
+                );
+            }
+            &Op::Argsort { axis, descending } => {
+                let length = node.ty.shape[axis];
+                self.add_routine(
+                    at,
+                    value,
+                    Routine::Argsort { dtype, rows: count / length, length, descending },
+                    operand,
+                );
+            }
+            Op::AllReduce => {
+                self.add_routine(at, value, Routine::AllReduce { dtype, count }, operand)
+            }
+            Op::Assemble(regions) => self.add_pieces(value, regions),
+            op => unreachable!("{op:?} does not survive simplify"),
+        }
+    }
+
+    /// Starts `value` as its first operand.
+    fn add_base(&mut self, at: usize, value: Value) {
+        let (graph, base) = (self.graph, self.graph[value].operands[0]);
+        let (owner, place) = self.layouts.locate(graph, base);
+        if owner == base && !self.is_fill(base) && place == self.layouts.locate(graph, value).1 {
+            // Unlike a kernel, this costs nothing when the two share their memory.
+            return self.add_routine(
+                at,
+                value,
+                Routine::Copy { bytes: graph[value].ty.bytes() },
+                base,
+            );
+        }
+        let (group, map) = self.open(at, value, graph.shape(value), value);
+        self.add_sink(
+            group,
+            Role::Alone,
+            Mapped { value: base, map: map.clone() },
+            Mapped { value, map },
+            How::Write,
+        );
+    }
+
+    fn add_pieces(&mut self, value: Value, regions: &[Region]) {
+        let graph = self.graph;
+        let (node, base) = (&graph[value], graph[value].operands[0]);
+        let pieces = || regions.iter().zip(node.operands[1..].iter().copied());
+        let covered: usize = pieces().map(|(_, piece)| graph[piece].ty.elements()).sum();
+        let is_one_block = matches!(regions, [only] if only.step.iter().all(|&step| step == 1));
+        if covered < node.ty.elements() && !(is_one_block && self.is_fill(base)) {
+            self.add_base(position(value, Slot::Base), value);
+            for (region, piece) in pieces() {
+                let (piece, how) = self
+                    .addend(base, region, piece)
+                    .map_or((piece, How::Replace), |x| (x, How::Add));
+                let role = if matches!(how, How::Add) { Role::Alone } else { Role::Pointwise };
+                self.add_piece(position(value, Slot::Piece), value, region, piece, role, how);
+            }
+            return;
+        }
+        for (region, piece) in pieces() {
+            // A piece is stored by whatever makes it, unless that was in an earlier epoch.
+            let source = viewed(graph, piece);
+            let is_fresh = self.epochs[source.index()] == self.epochs[value.index()]
+                && !matches!(graph[source].op, Op::Slot(_) | Op::Literal(_) | Op::Fill(_))
+                && regions.len() > 1;
+            let at = position(if is_fresh { source } else { value }, Slot::Check);
+            self.add_piece(
+                at.min(position(value, Slot::Piece)),
+                value,
+                region,
+                piece,
+                Role::Pointwise,
+                How::Write,
+            );
+        }
+        if covered < node.ty.elements() {
+            self.add_margins(value, &regions[0]);
+        }
+    }
+
+    fn add_piece(
+        &mut self,
+        at: usize,
+        value: Value,
+        region: &Region,
+        piece: Value,
+        role: Role,
+        how: How,
+    ) {
+        let (group, map) = self.open(at, value, self.graph.shape(piece), value);
+        let target = Mapped { value, map: region.view().then(&map) };
+        self.add_sink(group, role, Mapped { value: piece, map }, target, how);
+    }
+
+    /// Fills what lies around the one piece of `value`. Margins of one shape share a group.
+    fn add_margins(&mut self, value: Value, region: &Region) {
+        let node = &self.graph[value];
+        let order = self.layouts.order(self.graph, value);
+        let mut last: Option<(Shape, usize, View)> = None;
+        for (start, shape) in
+            margins(&node.ty.shape, &region.start, self.graph.shape(node.operands[1]), &order)
+        {
+            let (group, map) = match last.take() {
+                Some((same, group, map)) if same == shape => (group, map),
+                _ => self.open(position(value, Slot::Base), value, &shape, value),
+            };
+            let target = Mapped { value, map: Region::dense(&start).view().then(&map) };
+            let source = Mapped { value: node.operands[0], map: target.map.clone() };
+            self.add_sink(group, Role::Alone, source, target, How::Write);
+            last = Some((shape, group, map));
+        }
+    }
+
+    /// `x`, if `piece` is `x` added to what `base` holds in `region`.
+    fn addend(&self, base: Value, region: &Region, piece: Value) -> Option<Value> {
+        let node = &self.graph[piece];
+        let is_below = |&operand: &Value| match &self.graph[operand].op {
+            Op::View(view) => {
+                let own = region.view();
+                let mut walks = view.walks.iter().zip(&own.walks).zip(&node.ty.shape);
+                self.graph[operand].operands[0] == base
+                    && view.start == own.start
+                    && walks.all(|((walk, own), &extent)| extent == 1 || walk == own)
+            }
+            _ => false,
+        };
+        let below = node.operands.iter().position(is_below);
+        below.filter(|_| node.op == Op::Binary(Binary::Add)).map(|below| node.operands[1 - below])
+    }
+}
