@@ -41,6 +41,10 @@ impl Rewriter<'_> {
         Some(match (op, operands) {
             (Op::Cast, &[x]) if self.dtype(x) == dtype => x,
             (Op::Unary(Unary::Neg), &[x]) => negated(self, x)?,
+            (Op::Unary(Unary::Abs), &[x]) => {
+                let x = negated(self, x)?;
+                self.elementwise(op.clone(), &[x], dtype)
+            }
             (Op::Select, &[condition, yes, _]) if self.is_all(condition, 1.0) => yes,
             (Op::Select, &[condition, yes, no]) if self.is_all(condition, 0.0) || yes == no => no,
             (Op::Binary(Binary::Add | Binary::Sub | Binary::Or), &[x, y])

@@ -126,7 +126,7 @@ const ROUGH: &[&str] = &[
     "sign(X)",
     "floor(X * 3 + 0.1357) + ceil(Y + 0.1357)",
     "round(X * 4.9) - trunc(Y * 3 + 0.1357)",
-    "remainder(X, 0.77) + fmod(Y, 0.61)",
+    "remainder(X + 0.1357, 0.77) + fmod(Y, 0.61)",
     "argmax(X, D)",
     "argmin(X)",
     "any(gt(X, 1), D)",

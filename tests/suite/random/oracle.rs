@@ -96,6 +96,20 @@ fn shaken(view: graphc::View<'_>, noise: u32) -> Data {
     }
 }
 
+/// The program with each value that it names moved by a few units in the last place. As in rounding,
+/// equal values move alike, so a true tie stays one.
+fn rounded_differently(text: &str, noise: u32) -> Program {
+    let epsilon = if text.contains("f32") { f32::EPSILON.into() } else { f64::EPSILON };
+    let (most, frequency) = (2.0 * epsilon, f64::from(noise + 100) / epsilon.sqrt());
+    let moved = |line: &str| match line.split_once(" = ") {
+        Some((v, _)) if v.starts_with('v') => format!(
+            "{line}\n{v} = {v} * (1 + {most:e} * sin(where(isfinite({v}), detach({v}), 0) * {frequency:e}))\n"
+        ),
+        _ => format!("{line}\n"),
+    };
+    Program::parse("random.gir", text.lines().map(moved).collect::<String>()).unwrap()
+}
+
 /// The greatest difference. One in what is not a number is infinite.
 fn distance(left: &ArrayD<f64>, right: &ArrayD<f64>) -> f64 {
     let each = |(a, b): (&f64, &f64)| {
@@ -153,11 +167,16 @@ pub fn compare(text: &str, settings: Settings) -> Verdict {
         distance(&found[*index].2, &wanted[*index].2) > tolerance * scale
     };
     let Some(index) = (0..wanted.len()).find(is_wrong) else { return Verdict::Right };
-    // A result that moves as much when its inputs are rounded differently proves nothing.
+    // Kernels multiply by a convolution's padding, as docs/gir.md says, and the interpreter skips it.
+    let is_finite = wanted.iter().flat_map(|(_, _, values)| values).all(|value| value.is_finite());
+    if !is_finite && text.lines().any(|line| line.contains("conv") && line.contains("padding")) {
+        return Verdict::Unjudged;
+    }
+    // A result that moves as much when values are rounded differently proves nothing.
     let (name, _, values) = &wanted[index];
     let error = distance(&found[index].2, values);
     let moves = |noise| {
-        run(interpreter(), &program, Some(noise))
+        run(interpreter(), &rounded_differently(text, noise), Some(noise))
             .unwrap()
             .get(index)
             .is_none_or(|(_, _, moved)| distance(moved, values) * 20.0 >= error)
