@@ -2,7 +2,7 @@
 
 /// Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Instructions {
+pub enum Isa {
     /// 128-bit vectors, on any processor that Cranelift supports.
     Portable,
     /// AVX2 with FMA.
@@ -11,7 +11,7 @@ pub enum Instructions {
     Avx512,
 }
 
-impl Instructions {
+impl Isa {
     pub const ALL: [Self; 3] = [Self::Portable, Self::Avx2, Self::Avx512];
 
     /// The widest that this processor has.
@@ -28,8 +28,16 @@ impl Instructions {
         Self::Portable
     }
 
-    /// What this processor lacks to run an object file with these instructions.
-    pub(crate) fn lacking(self) -> Option<&'static str> {
+    pub fn vector_bytes(self) -> usize {
+        match self {
+            Self::Portable => 16,
+            Self::Avx2 => 32,
+            Self::Avx512 => 64,
+        }
+    }
+
+    /// What this processor lacks to run code with these instructions.
+    pub fn lacking(self) -> Option<&'static str> {
         match self {
             #[cfg(target_arch = "x86_64")]
             Self::Portable if !std::arch::is_x86_feature_detected!("sse4.2") => Some("SSE4.2"),

@@ -212,16 +212,8 @@ impl Operation {
 
 impl Buffer {
     fn new(buffer: memory::BufferReport) -> Self {
-        // A kernel with an update fused into it is named after its gradient, so what an optimizer
-        // makes for it would seem to be saved for a backward pass.
-        let is_of_update = buffer.source.phase == graph::Phase::Update
-            && matches!(buffer.reason, Reason::Saved(_) | Reason::Retained(_));
-        let reason = match is_of_update {
-            true => "made by clipping or the optimizer, for a later kernel".into(),
-            false => buffer.reason.to_string(),
-        };
+        let reason = buffer.reason.to_string();
         let lifetime = match buffer.reason {
-            _ if is_of_update => Lifetime::AwaitsUpdate,
             Reason::Scratch => Lifetime::Scratch,
             Reason::Temporary => Lifetime::Temporary,
             Reason::Saved(_) => Lifetime::Saved,

@@ -33,8 +33,8 @@ impl Drop for Loaded {
 
 /// The kernels may be called until the [`Loaded`] is dropped.
 pub(super) fn load(functions: &[Code], isa: Isa) -> Result<(Vec<Kernel>, Loaded), Error> {
-    if !clif::runs_here(isa) {
-        return Err(Error::Unsupported(isa));
+    if let Some(lacking) = isa.lacking() {
+        return Err(Error::Unsupported(lacking));
     }
     let builder = JITBuilder::with_isa(clif::backend(isa, false)?, default_libcall_names());
     let mut loaded = Loaded(Mutex::new(None));

@@ -34,8 +34,8 @@ const FUNCTIONS_PER_THREAD: usize = 4;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    #[error("this processor lacks the instructions of {0:?}")]
-    Unsupported(Isa),
+    #[error("this processor lacks {0}")]
+    Unsupported(&'static str),
     #[error("a kernel has {0} operands, more than a call can take")]
     TooManyOperands(usize),
     #[error("no memory for the step's constants: {0}")]

@@ -6,10 +6,10 @@ use cranelift_module::{DataDescription, DataId, Module, default_libcall_names};
 use cranelift_object::{ObjectBuilder, ObjectModule};
 use graphc_runtime::ALIGNMENT;
 use graphc_runtime::standalone::c;
-use graphc_runtime::standalone::description::{Description, Instructions, Place, StepDescription};
+use graphc_runtime::standalone::description::{Description, Place, StepDescription};
 
 use super::{CODE_ALIGNMENT, Error, Image, append, clif};
-use crate::{Isa, Target};
+use crate::Target;
 
 /// How a step meets the program that it is linked to.
 #[derive(Debug)]
@@ -32,12 +32,8 @@ pub fn object(name: &str, target: Target, steps: Vec<(Image, Linkage)>) -> Resul
         StepDescription { tables: image.tables, entries, constants: start, places, checks }
     };
     let steps = steps.into_iter().map(describe).collect();
-    let instructions = match target.isa {
-        Isa::Portable => Instructions::Portable,
-        Isa::Avx2 => Instructions::Avx2,
-        Isa::Avx512 => Instructions::Avx512,
-    };
-    let description = Description { instructions, threads: target.threads, steps }.to_bytes();
+    let description =
+        Description { instructions: target.isa, threads: target.threads, steps }.to_bytes();
 
     let builder =
         ObjectBuilder::new(clif::backend(target.isa, true)?, name, default_libcall_names());

@@ -5,14 +5,14 @@
 
 use std::ops::Range;
 
-pub use crate::instructions::Instructions;
+use crate::Isa;
 use crate::table::{Call, Callee, Operand, Routine, Run, Slot, Tables};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Description {
-    pub instructions: Instructions,
+    pub instructions: Isa,
     /// The most threads that any stage can use.
     pub threads: usize,
     pub steps: Vec<StepDescription>,
@@ -97,7 +97,7 @@ stored_as! {
     u8: u64, |&byte| byte.into(), |number| number.try_into().ok();
     bool: u64, |&truth| truth.into(), |number| Some(number != 0);
     String: Vec<u8>, |text| text.clone().into(), |bytes| String::from_utf8(bytes).ok();
-    Instructions: usize, |&set| set as usize, |number| Self::ALL.get(number).copied();
+    Isa: usize, |&set| set as usize, |number| Self::ALL.get(number).copied();
     Callee: usize,
         |callee| match *callee {
             Self::Routine(routine) => routine as usize,
@@ -183,7 +183,7 @@ mod tests {
         let checks = vec![("index ".into(), " is wrong".into())];
         let steps =
             vec![StepDescription { tables, entries: vec![0], constants: 0, places, checks }];
-        let description = Description { instructions: Instructions::Avx2, threads: 2, steps };
+        let description = Description { instructions: Isa::Avx2, threads: 2, steps };
 
         let mut bytes = description.to_bytes();
         assert_eq!(Description::from_bytes(&bytes), Some(description));

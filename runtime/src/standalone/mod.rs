@@ -18,7 +18,7 @@ pub const SOURCES: &[(&str, &str)] = &[
     ("src/lib.rs", ROOT),
     ("src/denormals.rs", include_str!("../denormals.rs")),
     ("src/execute.rs", include_str!("../execute.rs")),
-    ("src/instructions.rs", include_str!("../instructions.rs")),
+    ("src/isa.rs", include_str!("../isa.rs")),
     ("src/library.rs", include_str!("../library.rs")),
     ("src/pool.rs", include_str!("../pool.rs")),
     ("src/routine.rs", include_str!("../routine.rs")),

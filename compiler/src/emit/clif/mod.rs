@@ -95,12 +95,3 @@ pub(super) fn backend(isa: Isa, position_independent: bool) -> Result<OwnedTarge
     }
     processor.finish(settings::Flags::new(flags)).map_err(Error::backend)
 }
-
-/// Whether this processor has all that [`backend`] and the wide emitter use for `isa`.
-pub(super) fn runs_here(isa: Isa) -> bool {
-    #[cfg(target_arch = "x86_64")]
-    if !std::arch::is_x86_feature_detected!("sse4.2") {
-        return false;
-    }
-    isa <= Isa::detect()
-}
