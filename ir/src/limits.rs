@@ -7,6 +7,8 @@ pub const MAX_ELEMENTS: usize = 1 << 40;
 pub const MAX_RANDOM_ELEMENTS: usize = 1 << 32;
 /// For a window's size, stride, padding or dilation, and for a factor of enlargement.
 pub const MAX_WINDOW: usize = 1 << 20;
+/// The slices that one axis of a pooling window takes.
+pub const MAX_TAPS: usize = 4096;
 /// The results of one call, such as `split`.
 pub const MAX_RESULTS: usize = 1 << 16;
 /// Calls in one step.

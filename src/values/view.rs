@@ -122,14 +122,8 @@ impl<'a> View<'a> {
         (0..self.numel()).map(move |index| self.element(index))
     }
 
-    /// Not through `as_slice`, which visits every element in an unoptimised build.
     fn element(self, index: usize) -> Scalar {
-        match self.dtype {
-            DType::F32 => Scalar::F32(f32::from_ne_bytes(self.bytes.as_chunks().0[index])),
-            DType::F64 => Scalar::F64(f64::from_ne_bytes(self.bytes.as_chunks().0[index])),
-            DType::I64 => Scalar::I64(i64::from_ne_bytes(self.bytes.as_chunks().0[index])),
-            DType::Bool => Scalar::Bool(self.bytes[index] != 0),
-        }
+        Scalar::read(self.dtype.to_ir(), self.bytes, index)
     }
 }
 

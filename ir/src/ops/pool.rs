@@ -4,11 +4,10 @@ use super::call::ranked;
 use super::slice::padded;
 use super::{Call, Operation, op};
 use crate::compose::Term;
+use crate::limits::MAX_TAPS;
 use crate::signature::{Result, refuse};
 use crate::types::Scalar;
 
-/// The most slices that one axis of a window may take.
-const MAX_TAPS: usize = 4096;
 /// A larger window is pooled one axis after the other.
 const JOINT_TAPS: usize = 4;
 

@@ -1,5 +1,6 @@
 //! Pooling. What graphc's pools cannot express is pooled one axis after the other, from slices.
 
+use graphc_ir::limits::MAX_TAPS;
 use graphc_ir::program::{Arg, Arguments};
 
 use super::window::{self, Window, each};
@@ -7,9 +8,6 @@ use super::{Operator, op};
 use crate::onnx::Attempt;
 use crate::onnx::node::Node;
 use crate::onnx::value::{Value, list, sizes_of};
-
-/// The most slices that one axis of a window may take.
-const MAX_TAPS: i64 = 4096;
 
 pub fn operators() -> Vec<Operator> {
     vec![
@@ -68,7 +66,7 @@ impl Pool {
             let Window { size, taps, stride, dilation, margins } = *window;
             let room = x.size(axis) as i64 - window.span();
             let reach = if self.rounds_up { room + stride - 1 } else { room };
-            if reach < 0 || size == 0 || taps > MAX_TAPS {
+            if reach < 0 || size == 0 || taps > MAX_TAPS as i64 {
                 refuse!("a window of {taps} is too large for axis {axis} of {}", x.ty());
             }
             let mut last = reach / stride * stride;
