@@ -142,6 +142,9 @@ impl Product<'_> {
             if finishes_each {
                 streams.extend(prefetch::results(writer, &self.shape, plan, tile));
             }
+            if let Some(stage) = &self.stage {
+                prefetch::waiting_sums(writer, &self.shape, plan, stage, tile);
+            }
             let sums = self.sums(writer, tile, &streams);
             match &self.stage {
                 Some(stage) => self.put_on_stage(writer, stage, sums),

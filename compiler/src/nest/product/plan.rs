@@ -1,5 +1,7 @@
 //! Fits a product to the caches: what is packed, how it is blocked, and where its sums are finished.
 
+use std::cmp::Reverse;
+
 use graphc_ir::types::Axes;
 
 use super::prefetch;
@@ -19,10 +21,10 @@ const CROWDED_SPAN_BYTES: usize = 256 << 10;
 const SCATTERED_PITCH_BYTES: usize = 1 << 10;
 /// An operand larger than this comes from the last cache each time that it is read.
 const LARGE_OPERAND_BYTES: usize = 1 << 20;
-/// A gathered block has this many rows, and as many panels as give this much of sums.
-const GATHERED: (usize, usize) = (160, 160 << 10);
-/// The same for a result several times this size, beside which more scratch memory hardly counts.
-const GATHERED_WIDE: (usize, usize) = (256, 2 << 20);
+/// The sums of a gathered block take a quarter of the result's size, within these bounds.
+const GATHERED_SUMS_BYTES: (usize, usize) = (160 << 10, 2 << 20);
+/// It has a row for each KiB of them, up to this many.
+const GATHERED_ROWS: usize = 256;
 /// Sums that only wait for their epilogue stay within this much of the first-level cache.
 const STAGE_BYTES: usize = 12 << 10;
 /// No register takes more terms than this, which bounds the rounding error.
@@ -92,7 +94,10 @@ impl Plan {
         };
         plan.unroll(shape);
         let packs = plan.should_pack(shape);
-        plan.block_depth(shape);
+        plan.block_depth(shape, usize::MAX);
+        if !(packs && plan.should_gather(shape)) {
+            plan.block_depth(shape, plan.uncrowded_depth(shape));
+        }
         if packs && plan.should_gather(shape) {
             plan.block_panels(shape);
         } else {
@@ -176,16 +181,20 @@ impl Plan {
             && !is_small
     }
 
-    fn block_depth(&mut self, shape: &Shape) {
+    /// How much of the depth stays cached when the passing operand is read where it lies.
+    fn uncrowded_depth(&self, shape: &Shape) -> usize {
+        let pitch =
+            shape.stride(1 - self.resident, self.inner_axis()).unsigned_abs() * shape.ty.bytes();
+        let is_crowded = pitch > 0 && pitch.is_multiple_of(2048);
+        if is_crowded { (CROWDED_SPAN_BYTES / pitch).max(64) } else { usize::MAX }
+    }
+
+    fn block_depth(&mut self, shape: &Shape, most: usize) {
         let uses = tile_count(&self.tile, &shape.extents, &self.row_axes);
         let unit = if shape.is_free(self.vector) { 1 } else { shape.format.lanes() };
         let round: usize = shape.depth().map(|axis| self.tile[axis].div_ceil(unit)).product();
-        let mut rounds = panel_room(shape) / self.panel_bytes(shape, &self.tile);
-        let pitch =
-            shape.stride(1 - self.resident, self.inner_axis()).unsigned_abs() * shape.ty.bytes();
-        if pitch > 0 && pitch.is_multiple_of(2048) {
-            rounds = rounds.min((CROWDED_SPAN_BYTES / pitch).max(64) / round);
-        }
+        let mut rounds =
+            (panel_room(shape) / self.panel_bytes(shape, &self.tile)).min(most / round);
         // A cut sends the sums through memory, which a panel that nearly fits does not repay.
         let is_read_in_place = uses < MANY_USES && !is_scattered(shape, self.resident, self.vector);
         if is_read_in_place
@@ -222,8 +231,9 @@ impl Plan {
     /// Makes a block of several panels, which all read one copy of the passing operand's part.
     fn block_panels(&mut self, shape: &Shape) {
         let (passing, bytes) = (1 - self.resident, shape.ty.bytes());
-        let is_huge = shape.points(shape.free()) * bytes >= 4 * GATHERED_WIDE.1;
-        let (most_rows, sums_bytes) = if is_huge { GATHERED_WIDE } else { GATHERED };
+        let (least, most) = GATHERED_SUMS_BYTES;
+        let sums_bytes = (shape.points(shape.free()) * bytes / 4).clamp(least, most);
+        let most_rows = GATHERED_ROWS.min(sums_bytes >> 10);
         let rows: usize = self.row_axes.iter().map(|&axis| self.tile[axis]).product();
         self.block = grow(&self.block, &shape.extents, &self.row_axes, most_rows / rows);
         let rows: usize = self.row_axes.iter().map(|&axis| self.block[axis]).product();
@@ -234,7 +244,10 @@ impl Plan {
 
         let mut axes: Axes<usize> =
             (0..shape.extents.len()).filter(|&axis| shape.varies(passing, axis)).collect();
-        axes.sort_by_key(|&axis| std::cmp::Reverse(shape.stride(passing, axis).unsigned_abs()));
+        // With the depth innermost, a tile uses all of each line that it fetches.
+        axes.sort_by_key(|&axis| {
+            (!shape.is_free(axis), Reverse(shape.stride(passing, axis).abs()))
+        });
         self.gathered = Some(spread(&self.block, &axes, bytes));
     }
 

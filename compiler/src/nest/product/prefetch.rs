@@ -7,15 +7,16 @@ use super::plan::Plan;
 use super::shape::Shape;
 use crate::form::Access;
 use crate::nest::analysis;
-use crate::nest::tiling::{even_part, tile_count};
+use crate::nest::body::address;
+use crate::nest::tiling::{even_part, points, tile_count};
 use crate::nest::writer::Writer;
 use crate::target::LINE_BYTES;
 use crate::vector::{Builder, Cache, Mem};
 
-/// About how many steps of the depth a stretch covers.
-const STRETCH: usize = 16;
+/// The fewest and the most steps of the depth that a stretch aims to cover.
+const STRETCH: (usize, usize) = (16, 64);
 /// No stretch starts with more prefetches than this for one operand.
-const MOST_LINES: usize = 16;
+const MOST_LINES: usize = 8;
 /// An operand smaller than this is likely to be in the second-level cache already.
 const LARGE_BYTES: usize = 64 << 10;
 /// More accesses than this would not leave the inner loop its address registers.
@@ -80,7 +81,8 @@ impl NextPanel {
 pub fn stretch(shape: &Shape, plan: &Plan) -> Option<usize> {
     let depth = plan.inner_axis();
     let (round, rounds) = (plan.tile[depth], plan.block[depth] / plan.tile[depth]);
-    let stretch = even_part(rounds.max(1), STRETCH.div_ceil(round)) * round;
+    let steps = (plan.block[depth] / 2).clamp(STRETCH.0, STRETCH.1);
+    let stretch = even_part(rounds.max(1), steps.div_ceil(round)) * round;
     let is_plain = shape.format.is_wide() && shape.is_free(plan.vector) && shape.depth().len() == 1;
     (is_plain && plan.block[depth] >= 2 * stretch).then_some(stretch)
 }
@@ -108,6 +110,24 @@ pub fn results(writer: &mut Writer, shape: &Shape, plan: &Plan, tile: &[usize]) 
         Stream { at: copy(&mut writer.code, first), offsets, per_stretch, cache }
     };
     streams.map(stream).collect()
+}
+
+/// Fetches the sums that a tile will add to. Those of a whole block overflow the nearest cache.
+pub fn waiting_sums(
+    writer: &mut Writer,
+    shape: &Shape,
+    plan: &Plan,
+    stage: &Access,
+    tile: &[usize],
+) {
+    if !plan.cuts_depth(shape) || !shape.is_free(plan.vector) {
+        return;
+    }
+    let bytes = shape.ty.bytes();
+    for line in points(&tile[shape.free()], Some(plan.vector), LINE_BYTES / bytes) {
+        let at = address(writer, stage, bytes, &line);
+        writer.code.prefetch(at, Cache::ToWrite);
+    }
 }
 
 /// The offsets of the lines in `runs` runs of `bytes` each.
