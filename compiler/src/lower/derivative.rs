@@ -33,10 +33,13 @@ pub fn of_operand<'t>(node: &Node, position: usize, y: Term<'t>, g: Term<'t>) ->
         }
         Op::Assemble(regions) => g.view(regions[position - 1].view(), &x.shape()),
         Op::Again => g,
-        Op::Einsum(Einsum { left, right, result }) => match position {
-            0 => g.einsum(operand(1), [result, right, left]),
-            _ => operand(0).einsum(g, [left, result, right]),
-        },
+        Op::Einsum(labels) => {
+            let Einsum { left, right, result } = &**labels;
+            match position {
+                0 => g.einsum(operand(1), [result, right, left]),
+                _ => operand(0).einsum(g, [left, result, right]),
+            }
+        }
         Op::Conv(form, conv) => {
             let other = operand(1 - position);
             let (first, second, form) = match (form, position) {
@@ -47,7 +50,7 @@ pub fn of_operand<'t>(node: &Node, position: usize, y: Term<'t>, g: Term<'t>) ->
                 (ConvForm::Weight, 0) => (other, g, ConvForm::Image),
                 (ConvForm::Weight, _) => (other, g, ConvForm::Features),
             };
-            first.conv(second, form, *conv, &x.shape())
+            first.conv(second, form, **conv, &x.shape())
         }
         Op::Gather { axis } => x.filled(0.0).scatter_add(*axis, operand(1), g),
         Op::ScatterAdd { .. } if position == 0 => g,

@@ -1,13 +1,15 @@
 //! Which kernels use each buffer.
 
+use smallvec::SmallVec;
+
 use crate::form::{Arg, Kernels};
 
 /// The kernels that use a buffer, in order and each once.
 #[derive(Clone, Default)]
 pub struct Uses {
-    pub writers: Vec<usize>,
-    pub amenders: Vec<usize>,
-    pub readers: Vec<usize>,
+    pub writers: SmallVec<[usize; 2]>,
+    pub amenders: SmallVec<[usize; 2]>,
+    pub readers: SmallVec<[usize; 2]>,
 }
 
 impl Uses {

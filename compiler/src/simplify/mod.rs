@@ -41,7 +41,7 @@ fn without_again(graph: Graph) -> Graph {
         (Op::Again, Some(&operand)) => operand,
         (Op::View(outer), Some(&operand)) => {
             if let Op::View(inner) = &graph[operand].op {
-                node.op = Op::View(inner.then(outer));
+                node.op = Op::View(inner.then(outer).into());
                 node.operands = graph[operand].operands.clone();
             }
             graph.push(node)

@@ -39,7 +39,7 @@ impl Rewriter<'_> {
                 .collect();
             return self.elementwise(node.op, &operands, ty.dtype);
         }
-        self.intern(Op::View(view), &[source], ty)
+        self.intern(Op::View(view.into()), &[source], ty)
     }
 
     /// Looks through views, and into the piece or the base that holds all that `view` reads.
@@ -118,7 +118,7 @@ impl Rewriter<'_> {
         let from = self.shape(source);
         let runs = matching_runs(&from, shape);
         let (inner, view) = match &self[source].op {
-            Op::View(view) => (self[source].operands[0], view.clone()),
+            Op::View(view) => (self[source].operands[0], View::clone(view)),
             _ => (source, View::identity(from.len())),
         };
         let merged_shape: Shape = runs.iter().map(|run| run.extent).collect();

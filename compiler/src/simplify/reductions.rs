@@ -35,7 +35,7 @@ impl Rewriter<'_> {
         let sums = labels.left.iter().any(|l| !labels.result.contains(l) && extent(l) > 1);
         if sums {
             let ty = TensorType { dtype: self.dtype(left), shape };
-            return self.intern(Op::Einsum(renumbered(labels)), &[left, right], ty);
+            return self.intern(Op::Einsum(renumbered(labels).into()), &[left, right], ty);
         }
         let [left, right] = [(left, &labels.left), (right, &labels.right)].map(|(operand, own)| {
             let axes = labels.result.iter().map(|&label| axis_of(own, label));

@@ -40,7 +40,7 @@ impl Rewriter<'_> {
                 self.fill(data.get(0), &ty.shape)
             }
             Op::Iota { axis } => self.iota(axis, &ty),
-            Op::View(view) => self.view(operands[0], view, &ty.shape),
+            Op::View(view) => self.view(operands[0], *view, &ty.shape),
             Op::Reshape => self.reshape(operands[0], &ty.shape),
             Op::Assemble(regions) => {
                 self.assemble(operands[0], regions.into_iter().zip(operands[1..].iter().copied()))

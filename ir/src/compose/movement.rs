@@ -20,7 +20,7 @@ pub fn broadcast_shapes(left: &[usize], right: &[usize]) -> Option<Shape> {
 
 impl<'t> Term<'t> {
     pub fn view(self, view: View, shape: &[usize]) -> Self {
-        self.tape.push(Op::View(view), &[self.value], TensorType::new(self.dtype(), shape))
+        self.tape.push(Op::View(view.into()), &[self.value], TensorType::new(self.dtype(), shape))
     }
 
     /// An equal value that is a node of its own, so that a pass can tell the two apart.

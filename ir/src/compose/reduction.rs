@@ -58,11 +58,12 @@ impl Term<'_> {
     /// `labels` are those of this term, of `right` and of the result.
     pub fn einsum(self, right: Self, labels: [&[u8]; 3]) -> Self {
         let [left_labels, right_labels, result] = labels.map(Axes::from_slice);
-        self.apply(Op::Einsum(Einsum { left: left_labels, right: right_labels, result }), &[right])
+        let labels = Einsum { left: left_labels, right: right_labels, result };
+        self.apply(Op::Einsum(labels.into()), &[right])
     }
 
     pub fn conv(self, other: Self, form: ConvForm, conv: Conv, shape: &[usize]) -> Self {
         let ty = TensorType::new(self.dtype(), shape);
-        self.tape.push(Op::Conv(form, conv), &[self.value, other.value], ty)
+        self.tape.push(Op::Conv(form, conv.into()), &[self.value, other.value], ty)
     }
 }

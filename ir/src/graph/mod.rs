@@ -160,7 +160,8 @@ impl Graph {
 
     /// Takes the nodes out, for a pass to push new ones and then call [`Self::map_roots`].
     pub fn take_nodes(&mut self) -> Vec<Node> {
-        std::mem::take(&mut self.nodes)
+        let room = Vec::with_capacity(self.nodes.len());
+        std::mem::replace(&mut self.nodes, room)
     }
 
     pub fn map_roots(&mut self, mut map: impl FnMut(Value) -> Value) {

@@ -6,6 +6,7 @@ use super::{Region, SlotId, View};
 use crate::types::{Axes, Data, Scalar};
 
 /// What a node computes. The result's type is on the node. Nothing broadcasts implicitly.
+/// Large settings are boxed, since every pass walks all the nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
     /// What an input or a variable holds when the step starts.
@@ -48,7 +49,7 @@ pub enum Op {
     },
 
     /// Transposes, broadcasts, slices and flips.
-    View(View),
+    View(Box<View>),
     /// The same elements in row-major order.
     Reshape,
     /// `[base, pieces...]`: `base` with each region replaced by its piece. Regions are disjoint.
@@ -61,8 +62,8 @@ pub enum Op {
     AllReduce,
 
     /// `[left, right]`: a sum of products.
-    Einsum(Einsum),
-    Conv(ConvForm, Conv),
+    Einsum(Box<Einsum>),
+    Conv(ConvForm, Box<Conv>),
 
     /// `[source, index]`: as `torch.gather`, but `index` and `source` agree on every other axis.
     /// An index out of range is clamped; a [`Check`](super::Check) reports it.

@@ -46,7 +46,7 @@ impl Recipes {
                 }
                 _ => end,
             },
-            readers: uses.readers,
+            readers: uses.readers.into_vec(),
             ..Recipe::default()
         };
         let mut of: Vec<Recipe> = kernels.buffers.iter().zip(uses).map(recipe).collect();

@@ -45,12 +45,14 @@ pub fn with_small_ones_last(mut kernels: Kernels) -> Kernels {
         let is_last_word = |written: BufferId| {
             let Uses { writers, amenders, readers } = &uses[written.index()];
             buffers[written.index()].home != Home::Arena
-                && *writers == [index]
+                && writers[..] == [index]
                 && amenders.is_empty()
                 && readers.is_empty()
         };
         let lasts = |read: BufferId| match buffers[read.index()].home {
-            Home::Slot(slot) => written_slots.get(&slot).is_none_or(|writers| **writers == [index]),
+            Home::Slot(slot) => {
+                written_slots.get(&slot).is_none_or(|writers| writers[..] == [index])
+            }
             _ => true,
         };
         kernel.writes().next().is_some()

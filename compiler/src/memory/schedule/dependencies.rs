@@ -54,7 +54,7 @@ impl Dependencies {
         for (buffer, uses) in kernels.buffers.iter().zip(&uses) {
             if let (Home::Slot(slot), false) = (&buffer.home, uses.writers.is_empty()) {
                 let readers = old_readers.remove(slot).unwrap_or_default().into_iter();
-                let others = readers.filter(|&reader| uses.writers != [reader]);
+                let others = readers.filter(|&reader| uses.writers[..] != [reader]);
                 let released = this.add(Node::Released(*slot), others.chain(last_check));
                 uses.writers.iter().for_each(|&writer| this.link(released, writer));
             }

@@ -22,7 +22,7 @@ pub fn possible_in_place(kernels: &Kernels) -> Vec<bool> {
             && all.all(|&index| {
                 let kernel = &kernels.kernels[index];
                 let mut old = kernel.reads().filter(|&read| holds(kernels, read, slot));
-                old.all(|old| *writers == [index] && may_overwrite(kernel, new, old))
+                old.all(|old| writers[..] == [index] && may_overwrite(kernel, new, old))
             })
     };
     let safe: Vec<bool> = kernels.updates.iter().map(is_safe).collect();
