@@ -74,6 +74,24 @@ fn attention_keeps_no_whole_matrix_of_scores() {
 }
 
 #[test]
+fn a_transformers_memory_grows_only_linearly_with_its_context() {
+    let text = |length: usize| {
+        let layer = format!(
+            "qkv = permute(reshape(linear(layer_norm(h, [256]), w), [2, {length}, 3, 4, 64]), [2, 0, 3, 1, 4])
+            q, k, v = unbind(qkv)
+            a = scaled_dot_product_attention(q, k, v, is_causal=true)
+            h = h + linear(reshape(transpose(a, 1, 2), [2, {length}, 256]), u)\n"
+        );
+        format!(
+            "input x: f32[2, {length}, 256]\nparam w: f32[768, 256]\nparam u: f32[256, 256]
+            optim opt = adam([w, u])\nh = x\n{}zero_grad(opt)\nbackward(mean(square(h)))\nstep(opt)",
+            layer.repeat(2)
+        )
+    };
+    assert!(arena(&text(8192)) < 9 * arena(&text(1024)));
+}
+
+#[test]
 fn a_convolution_unfolds_no_image() {
     let text = "input x: f32[4, 16, 32, 32] requires_grad\nparam w: f32[16, 16, 5, 5]\na, b = grad(sum(square(conv2d(x, w, padding=2))), [x, w])\noutput a = a\noutput b = b";
     assert!(arena(text) < 5 * 4 * 16 * 32 * 32 * 4);

@@ -20,6 +20,8 @@ pub struct Pending {
     pub work: f64,
     /// The bytes that are alive during it in the schedule as it came.
     pub live: usize,
+    /// If what it writes must never exist whole, the fewest bytes of it that a block can have.
+    pub tile_bytes: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -73,7 +75,7 @@ impl Pending {
         let work = model.work(&kernel);
         let Work::Nest(nest) = &kernel.work else {
             let touches = (0..kernel.args.len()).filter_map(whole).collect();
-            return Self { touches, cuts: Vec::new(), work, live, kernel };
+            return Self { touches, cuts: Vec::new(), work, live, kernel, tile_bytes: None };
         };
         let (extents, reaches) = (nest.all_extents(), nest.reaches());
         let touch = |reach: &Reach| {
@@ -96,11 +98,15 @@ impl Pending {
             buffers,
         };
         let cuts = (0..extents.len()).filter_map(|axis| cutter.cut(axis)).collect();
-        Self { touches, cuts, work, live, kernel }
+        Self { touches, cuts, work, live, kernel, tile_bytes: None }
     }
 
     pub fn has_product(&self) -> bool {
         matches!(&self.kernel.work, Work::Nest(nest) if nest.product.is_some())
+    }
+
+    pub fn read_bytes(&self) -> usize {
+        self.touches.iter().filter(|touch| !touch.writes).map(|touch| touch.bytes).sum()
     }
 
     pub fn written_bytes(&self) -> usize {

@@ -12,6 +12,7 @@ mod cost;
 mod cut;
 mod partial;
 mod progress;
+mod tiles;
 mod usage;
 
 use std::collections::VecDeque;
@@ -31,6 +32,7 @@ pub fn stage(kernels: Kernels, target: Target) -> Stages {
     let Kernels { buffers, kernels, outputs, .. } = kernels;
     let pending = |(kernel, live)| Pending::new(kernel, live, &buffers, &model);
     let mut queue: VecDeque<Pending> = kernels.into_iter().zip(live).map(pending).collect();
+    tiles::mark(queue.make_contiguous(), &progress, &model);
     let mut writer = StageWriter::new(buffers, outputs, &model);
 
     while !queue.is_empty() {

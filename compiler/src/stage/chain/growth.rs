@@ -1,85 +1,31 @@
-//! Grows a chain from the next kernel, along each of its axes in turn, and keeps the best.
+//! Grows one chain along one axis, kernel by kernel, and estimates what it gains.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::cost::{
-    CALL, FAR, MEMORY, Model, NEAR, NEAR_BYTES, OUTER_CACHE_BYTES, Residence, Split, traffic,
-};
-use super::cut::{Cut, Move, Pending, Touch};
-use super::progress::Progress;
+use super::{Chain, Role};
 use crate::form::{BufferId, Work};
 use crate::memory::may_overwrite;
+use crate::stage::cost::{
+    CALL, FAR, MEMORY, Model, NEAR, NEAR_BYTES, OUTER_CACHE_BYTES, Residence, Split, traffic,
+};
+use crate::stage::cut::{Cut, Move, Pending, Touch};
+use crate::stage::progress::Progress;
 
 /// What one kernel of a chain should touch in a block, for the next to find it in the cache.
 const BLOCK_BYTES: usize = NEAR_BYTES / 2;
 const OVERSIZED_ROW_BYTES: usize = 4 * NEAR_BYTES;
-/// No chain starts at a smaller buffer.
-const LEAST_BYTES: usize = 8 << 10;
 /// The search ends when this many kernels in a row have not made the chain better.
 const PATIENCE: usize = 12;
 const MOST_KERNELS: usize = 256;
-/// How many of its first kernels a chain is also tried from.
-const LOOK_AHEAD: usize = 4;
 /// A chain keeps its inputs and outputs alive together. That may raise the peak by a quarter, but by
 /// no more than this.
 const SPARE_BYTES: usize = 1 << 20;
 
-/// What becomes of a kernel at the front of the queue.
-#[derive(Clone, Copy)]
-pub enum Role {
-    /// It runs by itself, before the chain.
-    Before,
-    /// With the number of its cut.
-    Member(usize),
-    /// It goes back into the queue.
-    After,
-}
-
-pub struct Chain {
-    pub roles: Vec<Role>,
-    pub split: Split,
-    /// The time that it saves over running each member by itself.
-    gain: f64,
-}
-
-pub fn best(queue: &[Pending], progress: &Progress, model: &Model) -> Chain {
-    let chain = best_from_first(queue, progress, model);
-    // A small kernel must not choose the axis for a much larger one after it.
-    let members = queue.iter().take(chain.roles.len().min(LOOK_AHEAD));
-    let larger =
-        members.enumerate().find(|(_, later)| later.written_bytes() > 4 * queue[0].written_bytes());
-    match larger {
-        Some((place, _)) if best_from_first(&queue[place..], progress, model).gain > chain.gain => {
-            Chain::alone()
-        }
-        _ => chain,
-    }
-}
-
-impl Chain {
-    fn alone() -> Self {
-        Self { roles: vec![Role::Before], split: Split::WHOLE, gain: 0.0 }
-    }
-}
-
-fn best_from_first(queue: &[Pending], progress: &Progress, model: &Model) -> Chain {
-    let mut best = Chain::alone();
-    let seed = &queue[0];
-    if seed
-        .touches
-        .iter()
-        .all(|touch| !touch.writes || progress.state(touch.buffer).bytes < LEAST_BYTES)
-    {
-        return best;
-    }
-    for (index, cut) in seed.cuts.iter().enumerate().filter(|(_, cut)| cut.extent > cut.granule) {
-        let split = Split::new(cut.extent, cut.granule, model.target.threads);
-        let chain = Growth::new(progress, model, split).grow(queue, index);
-        if chain.gain > best.gain {
-            best = chain;
-        }
-    }
-    best
+/// Whether a cut can keep a result that must be tiled to about its smallest tile, or to the size
+/// of what it is made from. Memory then grows with the operands, and not with their product.
+pub fn is_fine_enough(pending: &Pending, cut: &Cut) -> bool {
+    let least = pending.written_bytes() / cut.extent * cut.granule;
+    pending.tile_bytes.is_none_or(|tile| least <= (2 * tile).max(pending.read_bytes()))
 }
 
 /// How the members so far use some memory.
@@ -91,9 +37,11 @@ struct Usage {
     touches: usize,
     /// What it adds to the arena for as long as something after the chain needs it.
     charged: usize,
+    /// The chain may not end while it is alive.
+    is_tiled: bool,
 }
 
-struct Growth<'a> {
+pub struct Growth<'a> {
     progress: &'a Progress,
     model: &'a Model,
     split: Split,
@@ -113,10 +61,13 @@ struct Growth<'a> {
     most_made: usize,
     added: usize,
     allowed: usize,
+    /// What members make is tiled if it has this many bytes, and how many such buffers are alive.
+    tiled_bytes: usize,
+    open_tiles: usize,
 }
 
 impl<'a> Growth<'a> {
-    fn new(progress: &'a Progress, model: &'a Model, split: Split) -> Self {
+    pub fn new(progress: &'a Progress, model: &'a Model, split: Split) -> Self {
         Self {
             progress,
             model,
@@ -132,15 +83,20 @@ impl<'a> Growth<'a> {
             made: 0,
             most_made: 0,
             added: 0,
+            tiled_bytes: usize::MAX,
+            open_tiles: 0,
             allowed: progress.peak_bytes + (progress.peak_bytes / 4).min(SPARE_BYTES),
         }
     }
 
-    fn grow(mut self, queue: &[Pending], seed_cut: usize) -> Chain {
+    pub fn grow(mut self, queue: &[Pending], seed_cut: usize) -> Chain {
         let mut roles = Vec::new();
-        let (mut length, mut split, mut gain) = (0, self.split, 0.0);
+        // Tiles are worth having even where they cost some time.
+        let least_gain = if queue[0].tile_bytes.is_some() { f64::MIN } else { 0.0 };
+        let (mut length, mut split, mut gain) = (0, self.split, least_gain);
+        let mut promising = 0;
         for (place, pending) in queue.iter().enumerate().take(MOST_KERNELS) {
-            if matches!(pending.kernel.work, Work::Routine(_)) || place > length + PATIENCE {
+            if matches!(pending.kernel.work, Work::Routine(_)) || place > promising + PATIENCE {
                 break;
             }
             self.allowed = self.allowed.max(pending.live);
@@ -153,8 +109,11 @@ impl<'a> Growth<'a> {
                 Role::Member(cut) => {
                     self.join(pending, &pending.cuts[cut]);
                     let (blocked, total) = self.in_blocks();
-                    if place > 0 && total > gain && self.fits(blocked) {
+                    if self.open_tiles > 0 {
+                        promising = roles.len();
+                    } else if place > 0 && total > gain && self.fits(blocked) {
                         (length, split, gain) = (roles.len(), blocked, total);
+                        promising = length;
                     }
                 }
             }
@@ -188,21 +147,43 @@ impl<'a> Growth<'a> {
             .is_some_and(|usage| usage.rows.map(Move::Rows) == Some(step))
     }
 
+    fn keeps_to_rows(&self, touch: &Touch, step: Move) -> bool {
+        self.hazard(touch).is_none() || self.has_rows(touch, step)
+    }
+
+    /// Whether the next reader of what a kernel writes could follow it into the chain.
+    fn feeds(&self, pending: &Pending, cut: &Cut, later: &[Pending]) -> bool {
+        let written = pending.touches.iter().zip(&cut.moves).find(|(touch, _)| touch.writes);
+        let Some((written, step @ Move::Rows(_))) = written else { return false };
+        let reads = |touch: &Touch| touch.buffer == written.buffer && !touch.writes;
+        let mut readers = later
+            .iter()
+            .take(PATIENCE)
+            .filter_map(|other| Some((other, other.touches.iter().position(reads)?)));
+        let Some((reader, index)) = readers.next() else { return false };
+        reader.cuts.iter().any(|theirs| {
+            let mut moves = reader.touches.iter().zip(&theirs.moves);
+            theirs.extent == cut.extent
+                && theirs.moves[index] == *step
+                && moves
+                    .all(|(touch, &step)| step == Move::InTotal || self.keeps_to_rows(touch, step))
+        })
+    }
+
     fn role(&self, pending: &Pending, queue: &[Pending], place: usize) -> Role {
         let joins = |cut: &Cut| {
             let own = || {
                 pending.touches.iter().zip(&cut.moves).filter(|(_, step)| **step != Move::InTotal)
             };
-            let is_safe = |(touch, &step)| {
-                !self.waits(touch) && (self.hazard(touch).is_none() || self.has_rows(touch, step))
-            };
+            let is_safe = |(touch, &step)| !self.waits(touch) && self.keeps_to_rows(touch, step);
             let read: usize = own().map(|(touch, _)| touch.bytes).sum();
             cut.extent == self.split.extent
+                && is_fine_enough(pending, cut)
                 && self.split.share().is_multiple_of(cut.granule.min(self.split.share()))
                 && cut.partial_bytes.is_none_or(|bytes| bytes * self.split.tasks * 2 <= read)
                 && own().all(is_safe)
                 && (own().any(|(touch, &step)| self.has_rows(touch, step))
-                    || feeds(pending, cut, queue, place))
+                    || self.feeds(pending, cut, &queue[place + 1..]))
         };
         let gains = (0..)
             .zip(&pending.cuts)
@@ -237,6 +218,11 @@ impl<'a> Growth<'a> {
 
     fn join(&mut self, pending: &Pending, cut: &Cut) {
         self.gain += self.gain_from(pending, cut);
+        if pending.tile_bytes.is_some() {
+            let written =
+                pending.touches.iter().filter(|touch| touch.writes).map(|touch| touch.bytes);
+            self.tiled_bytes = self.tiled_bytes.min(written.max().unwrap_or(usize::MAX));
+        }
         self.split.granule = self.split.granule.max(cut.granule.min(self.split.share()));
         let partial_bytes = cut.partial_bytes.unwrap_or(0);
         self.added += partial_bytes * self.split.tasks;
@@ -279,7 +265,12 @@ impl<'a> Growth<'a> {
             let is_new = touch.writes && !state.is_born && !pending.touches.iter().any(takes_over);
             let charged = if is_new { state.bytes } else { 0 };
             self.made += charged;
-            self.usage.insert(state.memory, Usage { rows, is_written: false, touches: 0, charged });
+            let is_tiled = charged >= self.tiled_bytes;
+            self.open_tiles += usize::from(is_tiled);
+            self.usage.insert(
+                state.memory,
+                Usage { rows, is_written: false, touches: 0, charged, is_tiled },
+            );
         }
         let Some(usage) = self.usage.get_mut(&state.memory) else { return 0 };
         usage.rows = usage.rows.filter(|_| usage.rows == rows);
@@ -297,6 +288,7 @@ impl<'a> Growth<'a> {
         let saved = state.bytes as f64 * self.split.fraction() * (cost - NEAR);
         self.gain += saved;
         self.saved_traffic += saved;
+        self.open_tiles -= usize::from(usage.is_tiled);
         usage.charged
     }
 
@@ -322,24 +314,4 @@ impl<'a> Growth<'a> {
         let blocks = (self.most_made / split.extent) * split.block * split.tasks;
         self.progress.live_bytes + self.added + self.made + blocks <= self.allowed
     }
-}
-
-/// Whether a kernel soon after this one could take what it writes, cut in the same way.
-fn feeds(pending: &Pending, cut: &Cut, queue: &[Pending], place: usize) -> bool {
-    let written = pending.touches.iter().zip(&cut.moves).find(|(touch, _)| touch.writes);
-    let Some((written, step @ Move::Rows(_))) = written else { return false };
-    let mut later = queue.iter().skip(place + 1).take(PATIENCE);
-    let reader = later.find_map(|other| {
-        let index = other
-            .touches
-            .iter()
-            .position(|touch| touch.buffer == written.buffer && !touch.writes)?;
-        Some(
-            other
-                .cuts
-                .iter()
-                .any(|theirs| theirs.extent == cut.extent && theirs.moves[index] == *step),
-        )
-    });
-    reader.unwrap_or(false)
 }
