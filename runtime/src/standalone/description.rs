@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::Isa;
+use crate::isa::Isa;
 use crate::table::{Call, Callee, Operand, Routine, Run, Slot, Tables};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -67,7 +67,7 @@ const ROOT: &str = "//! What the object files of `graphc build` need in order to
 
 mod denormals;
 mod execute;
-mod instructions;
+mod isa;
 mod library;
 mod pool;
 mod routine;
