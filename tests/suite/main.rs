@@ -1,5 +1,6 @@
 //! Tests through the public API and the command, as one binary so that it links once.
 
+mod attention;
 mod budget;
 mod command;
 mod diagnostics;

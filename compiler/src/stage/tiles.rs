@@ -8,6 +8,9 @@ use super::cost::{Model, OUTER_CACHE_BYTES};
 use super::cut::{Pending, Touch};
 use super::progress::Progress;
 
+/// A result swells if it has so many bytes, and is so many times the size of what it is made from.
+const SWELLINGS: [(usize, usize); 2] = [(OUTER_CACHE_BYTES, 3), (2 << 20, 12)];
+
 /// Marks each product that swells, if a chain from it can end the life of its result.
 pub fn mark(queue: &mut [Pending], progress: &Progress, model: &Model) {
     for place in (0..queue.len()).rev() {
@@ -27,10 +30,10 @@ pub fn mark(queue: &mut [Pending], progress: &Progress, model: &Model) {
     }
 }
 
-/// Whether it is a product whose result fits no cache, and is far larger than what it reads.
 fn swells(pending: &Pending) -> bool {
+    let (written, read) = (pending.written_bytes(), pending.read_bytes());
     pending.has_product()
-        && pending.written_bytes() >= OUTER_CACHE_BYTES.max(3 * pending.read_bytes())
+        && SWELLINGS.iter().any(|&(least, times)| written >= least.max(times * read))
 }
 
 /// Moves the first kernel up to the first that must follow it, so that no barrier parts the two.

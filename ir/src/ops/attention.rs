@@ -8,7 +8,13 @@ use super::shape::repeat_axis;
 use super::{Call, Operation, op};
 use crate::compose::{Term, broadcast_shapes};
 use crate::signature::{Bound, Result, refuse, within_limits};
-use crate::types::DType;
+use crate::types::{DType, Shape};
+
+/// Causal attention is cut into a few bands of at least this many queries.
+const BAND_ROWS: usize = 64;
+const MOST_BANDS: usize = 8;
+/// A band then sees a whole number of vectors of keys.
+const ROW_MULTIPLE: usize = 16;
 
 pub fn operations() -> Vec<Operation> {
     const SIGNATURE: &str = "query, key, value, attn_mask=none, dropout_p=0, is_causal=false, scale=none, enable_gqa=false";
@@ -17,13 +23,36 @@ pub fn operations() -> Vec<Operation> {
 
 fn attention<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let [q, k, v] = operands(call)?;
-    let last = q.rank() - 1;
+    let row = q.rank() - 2;
+    within_limits(&scores_shape(q, k))?;
+    let (queries, keys) = (q.size(row), k.size(row));
+
+    let bands = (queries.min(keys) / BAND_ROWS).min(MOST_BANDS);
+    if bands < 2 || !call.flag("is_causal")? {
+        return attend(call, [q, k, v], 0);
+    }
+    // Each band of queries skips the keys that none of its rows may see.
+    let rows = queries.div_ceil(bands).next_multiple_of(ROW_MULTIPLE);
+    let band = |first: usize| {
+        let end = queries.min(first + rows);
+        let [k, v] = [k, v].map(|x| x.narrow(row, 0, keys.min(end)));
+        attend(call, [q.narrow(row, first, end - first), k, v], first)
+    };
+    Ok(Term::cat(&(0..queries).step_by(rows).map(band).collect::<Result<Vec<_>>>()?, row))
+}
+
+fn scores_shape(q: Term<'_>, k: Term<'_>) -> Shape {
     let mut shape = q.shape();
-    shape[last] = k.size(last - 1);
-    within_limits(&shape)?;
+    shape[q.rank() - 1] = k.size(q.rank() - 2);
+    shape
+}
+
+/// `first` is the position of the first query.
+fn attend<'t>(call: &Call<'_, 't>, [q, k, v]: [Term<'t>; 3], first: usize) -> Result<Term<'t>> {
+    let (shape, last) = (scores_shape(q, k), q.rank() - 1);
     let scale =
         call.optional("scale", Bound::number)?.unwrap_or((q.size(last) as f64).sqrt().recip());
-    let bias = bias(call, q.dtype(), &shape)?;
+    let bias = bias(call, q.dtype(), &shape, first)?;
     let kept = dropout_scales(bias, call.fraction("dropout_p")?)?;
 
     // A row that is masked throughout gets zeros.
@@ -83,16 +112,18 @@ fn operands<'t>(call: &Call<'_, 't>) -> Result<[Term<'t>; 3]> {
 }
 
 /// What is added to the scores.
-fn bias<'t>(call: &Call<'_, 't>, dtype: DType, shape: &[usize]) -> Result<Term<'t>> {
+fn bias<'t>(call: &Call<'_, 't>, dtype: DType, shape: &[usize], first: usize) -> Result<Term<'t>> {
     let barrier =
         |allowed: Term<'t>| allowed.select(call.tape.fill(dtype, &[], 0.0), f64::NEG_INFINITY);
     let zeros = call.tape.fill(dtype, shape, 0.0);
     let bias =
         match (call.optional("attn_mask", |_, name| call.tensor(name))?, call.flag("is_causal")?) {
             (None, false) => zeros,
-            (None, true) => {
-                barrier(zeros.positions(shape.len() - 1).le(zeros.positions(shape.len() - 2)))
-            }
+            (None, true) => barrier(
+                zeros
+                    .positions(shape.len() - 1)
+                    .le(zeros.positions(shape.len() - 2) + first as f64),
+            ),
             (Some(mask), false) if mask.dtype() == DType::Bool => barrier(mask),
             (Some(_), false) => call.typed("attn_mask", dtype)?,
             (Some(_), true) => refuse!(Argument, "takes `attn_mask` or `is_causal`, not both"),

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Chain, Role};
-use crate::form::{BufferId, Work};
+use crate::form::{BufferId, Routine, Work};
 use crate::memory::may_overwrite;
 use crate::stage::cost::{
     CALL, FAR, MEMORY, Model, NEAR, NEAR_BYTES, OUTER_CACHE_BYTES, Residence, Split, traffic,
@@ -96,7 +96,7 @@ impl<'a> Growth<'a> {
         let (mut length, mut split, mut gain) = (0, self.split, least_gain);
         let mut promising = 0;
         for (place, pending) in queue.iter().enumerate().take(MOST_KERNELS) {
-            if matches!(pending.kernel.work, Work::Routine(_)) || place > promising + PATIENCE {
+            if self.ends_before(pending) || place > promising + PATIENCE {
                 break;
             }
             self.allowed = self.allowed.max(pending.live);
@@ -120,6 +120,20 @@ impl<'a> Growth<'a> {
         }
         roles.truncate(length);
         Chain { roles, split, gain }
+    }
+
+    fn ends_before(&self, pending: &Pending) -> bool {
+        match pending.kernel.work {
+            Work::Routine(Routine::Copy { .. }) => self.open_tiles == 0,
+            // Checks and exchanges keep their order.
+            Work::Routine(_) => true,
+            // Partial sums last as long as the chain, and would pile up from one attention to the next.
+            Work::Nest(_) => {
+                pending.tile_bytes.is_some()
+                    && self.open_tiles == 0
+                    && self.added > pending.read_bytes()
+            }
+        }
     }
 
     fn memory(&self, touch: &Touch) -> BufferId {
