@@ -33,6 +33,8 @@ pub struct Touch {
     pub bytes: usize,
     /// An operand of a product that is rearranged before each use.
     pub is_packed: bool,
+    /// It stores every element of the buffer, each at a point of its own.
+    pub fills: bool,
 }
 
 pub struct Cut {
@@ -70,6 +72,7 @@ impl Pending {
                 writes,
                 bytes: buffers[buffer.index()].bytes,
                 is_packed: false,
+                fills: false,
             })
         };
         let work = model.work(&kernel);
@@ -81,8 +84,12 @@ impl Pending {
         let touch = |reach: &Reach| {
             let whole = whole(reach.access.arg).expect("loads and stores have addresses");
             let across = nest.extents.len().checked_sub(1).map(|axis| reach.access.strides[axis]);
+            let is_plain = reach.indirect.is_none() && nest.running_axis().is_none();
             Touch {
                 bytes: whole.bytes.min(reach.bytes(&extents)),
+                fills: reach.purpose == Purpose::Store
+                    && is_plain
+                    && reach.bytes(&extents) == whole.bytes,
                 is_packed: reach.purpose == Purpose::Operand
                     && !matches!(across, None | Some(0 | 1)),
                 ..whole

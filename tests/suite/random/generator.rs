@@ -40,7 +40,7 @@ impl Generator {
             states: Vec::new(),
         };
         // Only large tensors are shared among threads and run in blocks.
-        let is_large = !is_smooth && this.one_in(8);
+        let is_large = !is_smooth && this.one_in(5);
         let sizes: &[usize] = if is_large {
             &[3, 8, 16, 24, 33, 48, 64, 100]
         } else {
@@ -198,6 +198,27 @@ impl Generator {
         }
     }
 
+    /// Replaces some states by the latest value of their type, in each of the ways to write memory.
+    fn assign_states(&mut self) {
+        for Value { name, ty } in self.states.clone() {
+            let latest =
+                self.values.iter().rfind(|value| value.ty == ty).expect("a state is a value");
+            let latest = format!("detach({})", latest.name);
+            let forms = [
+                "V",
+                "V",
+                "sum(stack([V, tanh(V), V], -1), -1)",
+                "cumsum(V, -1) * 0.3",
+                "flip(V, [-1])",
+                "slice_scatter(V, slice(tanh(V), -1, 0, none, 2), -1, 0, none, 2)",
+            ];
+            let form = self.pick(&forms[..if ty.rank() > 0 { forms.len() } else { 1 }]);
+            if self.one_in(2) {
+                self.statements.push(format!("assign({name}, {})", form.replace('V', &latest)));
+            }
+        }
+    }
+
     /// Forward and backward passes, gradients of gradients, optimizers and state, in any order.
     pub fn training_step(mut self) -> String {
         let (mut optimizers, mut outputs) = (Vec::new(), 0);
@@ -207,11 +228,9 @@ impl Generator {
         };
         for _ in 0..=self.below(3) {
             self.operations(7);
-            let (last, other) = (self.values[self.values.len() - 1].name.clone(), self.operand());
+            let last = self.values[self.values.len() - 1].name.clone();
             output(&mut self, last);
-            if let Some(state) = self.states.iter().find(|state| state.ty == other.ty) {
-                self.statements.push(format!("assign({}, detach({}))", state.name, other.name));
-            }
+            self.assign_states();
             if self.params.is_empty() {
                 continue;
             }

@@ -95,8 +95,8 @@ fn printed_programs_read_back_the_same() {
 #[test]
 fn programs_that_once_went_wrong_are_right() {
     for text in include_str!("regressions.gir").split("\n\n") {
-        // The last seed draws the threads and the budget that one of them needs.
-        for seed in (0..12).chain([66129]) {
+        // The last seeds draw the threads and the budgets that some of them need.
+        for seed in (0..12).chain([1123, 66129]) {
             let verdict = oracle::compare(text, Settings::drawn(seed));
             assert!(matches!(verdict, Verdict::Right), "{verdict:?}\n{text}");
         }

@@ -96,14 +96,14 @@ fn shaken(view: graphc::View<'_>, noise: u32) -> Data {
     }
 }
 
-/// The program with each value that it names moved by a few units in the last place. As in rounding,
-/// equal values move alike, so a true tie stays one.
+/// The program with each value that it names moved by a few units in the last place.
 fn rounded_differently(text: &str, noise: u32) -> Program {
     let epsilon = if text.contains("f32") { f32::EPSILON.into() } else { f64::EPSILON };
     let (most, frequency) = (2.0 * epsilon, f64::from(noise + 100) / epsilon.sqrt());
     let moved = |line: &str| match line.split_once(" = ") {
         Some((v, _)) if v.starts_with('v') => format!(
-            "{line}\n{v} = {v} * (1 + {most:e} * sin(where(isfinite({v}), detach({v}), 0) * {frequency:e}))\n"
+            "{line}\nphase = where(isfinite({v}), detach({v}), 0) + cumsum(ones_like({v}), -1)
+            {v} = {v} * (1 + {most:e} * sin(phase * {frequency:e}))\n"
         ),
         _ => format!("{line}\n"),
     };

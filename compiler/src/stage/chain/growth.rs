@@ -31,6 +31,8 @@ pub fn is_fine_enough(pending: &Pending, cut: &Cut) -> bool {
 /// How the members so far use some memory.
 #[derive(Clone, Copy)]
 struct Usage {
+    /// What it held when the chain first touched it.
+    buffer: BufferId,
     /// The stride of its rows, if every member keeps to the same ones.
     rows: Option<usize>,
     is_written: bool,
@@ -162,7 +164,10 @@ impl<'a> Growth<'a> {
     }
 
     fn keeps_to_rows(&self, touch: &Touch, step: Move) -> bool {
-        self.hazard(touch).is_none() || self.has_rows(touch, step)
+        // The verifier can follow a variable's new value over its old one only in one plain store.
+        let may_replace =
+            |usage: &Usage| usage.buffer == touch.buffer || !touch.writes || touch.fills;
+        self.hazard(touch).is_none_or(|usage| self.has_rows(touch, step) && may_replace(usage))
     }
 
     /// Whether the next reader of what a kernel writes could follow it into the chain.
@@ -283,7 +288,14 @@ impl<'a> Growth<'a> {
             self.open_tiles += usize::from(is_tiled);
             self.usage.insert(
                 state.memory,
-                Usage { rows, is_written: false, touches: 0, charged, is_tiled },
+                Usage {
+                    buffer: touch.buffer,
+                    rows,
+                    is_written: false,
+                    touches: 0,
+                    charged,
+                    is_tiled,
+                },
             );
         }
         let Some(usage) = self.usage.get_mut(&state.memory) else { return 0 };
