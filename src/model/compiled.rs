@@ -72,7 +72,9 @@ impl Compiled {
                 start..end
             };
             let places: Vec<_> = graph.outputs.iter().map(place).collect();
-            (Engine::Interpreted(plan.lowered_graph()?), places, end)
+            let lowered = plan.lowered_graph()?;
+            plan.refuse_unless_room_for(interpret::peak_bytes(&lowered), "the interpreter needs")?;
+            (Engine::Interpreted(lowered), places, end)
         } else {
             plan.refuse_if_too_large()?;
             let mut executable = plan.image()?.load().map_err(Error::emit)?;

@@ -143,15 +143,21 @@ impl Plan {
     }
 
     pub(crate) fn refuse_if_too_large(&self) -> Result<()> {
-        let (arena, persistent) =
-            (self.0.planned.plan.placement.arena_bytes, self.persistent_bytes());
+        self.refuse_unless_room_for(
+            self.0.planned.plan.placement.arena_bytes,
+            "the step needs an arena of",
+        )
+    }
+
+    pub(crate) fn refuse_unless_room_for(&self, arena: usize, need: &str) -> Result<()> {
+        let persistent = self.persistent_bytes();
         let machine = graphc_runtime::machine_memory();
         if arena.saturating_add(persistent) <= machine {
             return Ok(());
         }
         let [arena, persistent, machine] = [arena, persistent, machine].map(Bytes);
         let message = format!(
-            "the step needs an arena of {arena} beside {persistent} of inputs and variables, and this machine has {machine} of memory"
+            "{need} {arena} beside {persistent} of inputs and variables, and this machine has {machine} of memory"
         );
         Err(Error::new(ErrorKind::Memory, message))
     }

@@ -77,3 +77,14 @@ fn a_plan_larger_than_the_machine_is_an_error() {
     assert_eq!(error.kind(), ErrorKind::Memory);
     assert!(error.to_string().contains("3.64 TiB"), "{error}");
 }
+
+#[test]
+fn the_interpreter_refuses_what_only_fits_when_it_is_fused() {
+    let text =
+        "graphc 1\ninput x: f32[1000000] = normal(0, 1)\noutput y = amax(unsqueeze(x, 1) * x)";
+    let mut model = Model::builder().interpret(true);
+    let step = model.load(&Program::parse("huge.gir", text).unwrap());
+    let error = model.build().unwrap().run(step, ()).map(drop).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Memory);
+    assert!(error.to_string().starts_with("the interpreter needs"), "{error}");
+}

@@ -45,8 +45,26 @@ pub fn run(graph: &Graph, slots: &[Data]) -> Result<Outcome, Failure> {
     })
 }
 
-/// Computes the `wanted` values, and ignores the checks.
-fn evaluate(graph: &Graph, slots: &[Data], wanted: &[Value]) -> Vec<Data> {
+/// About the most memory that [`run`] holds at once.
+pub fn peak_bytes(graph: &Graph) -> usize {
+    let mut readers = readers(graph, &graph.roots().collect::<Vec<_>>());
+    let bytes = |value: Value| (graph[value].ty.elements() * size_of::<Scalar>()) as u128;
+    let (mut live, mut peak) = (0, 0);
+    for value in graph.values() {
+        if readers[value.index()] > 0 {
+            live += bytes(value);
+            peak = live.max(peak);
+            for &operand in &graph[value].operands {
+                readers[operand.index()] -= 1;
+                live -= if readers[operand.index()] == 0 { bytes(operand) } else { 0 };
+            }
+        }
+    }
+    peak.try_into().unwrap_or(usize::MAX)
+}
+
+/// How often each value is wanted, or read on the way to one that is.
+fn readers(graph: &Graph, wanted: &[Value]) -> Vec<usize> {
     let mut readers = vec![0usize; graph.len()];
     wanted.iter().for_each(|value| readers[value.index()] += 1);
     for value in graph.values().rev() {
@@ -54,6 +72,12 @@ fn evaluate(graph: &Graph, slots: &[Data], wanted: &[Value]) -> Vec<Data> {
             graph[value].operands.iter().for_each(|operand| readers[operand.index()] += 1);
         }
     }
+    readers
+}
+
+/// Computes the `wanted` values, and ignores the checks.
+fn evaluate(graph: &Graph, slots: &[Data], wanted: &[Value]) -> Vec<Data> {
+    let mut readers = readers(graph, wanted);
     let mut tensors: Vec<Option<Tensor>> = vec![None; graph.len()];
     fn held<'a>(tensors: &'a [Option<Tensor>], value: &Value) -> &'a Tensor {
         tensors[value.index()].as_ref().expect("a tensor is kept until its last reader")

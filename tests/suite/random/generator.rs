@@ -167,7 +167,10 @@ impl Generator {
                 .iter()
                 .map(|local| &local.ty)
                 .chain(program.declarations.iter().map(|declared| &declared.ty));
-            types.all(|ty| ty.elements() <= 4 * self.most_elements && ty.rank() <= 5)
+            // The interpreter holds all of attention's scores.
+            let length = x.ty.shape.iter().rev().nth(1).filter(|_| call.contains("attention"));
+            length.is_none_or(|&length| length <= 1000)
+                && types.all(|ty| ty.elements() <= 4 * self.most_elements && ty.rank() <= 5)
         });
         let Some(ty) = program.and_then(|program| Some(program.locals.last()?.ty.clone())) else {
             self.declarations.truncate(marks[0]);
