@@ -106,7 +106,7 @@ impl<'a> Growth<'a> {
                 if place == 0 { Role::Member(seed_cut) } else { self.role(pending, queue, place) };
             roles.push(role);
             match role {
-                Role::Before => self.added += pending.written_bytes(),
+                Role::Before => self.added += self.claimed_bytes(pending),
                 Role::After => pending.touches.iter().for_each(|touch| self.postpone(touch)),
                 Role::Member(cut) => {
                     self.join(pending, &pending.cuts[cut]);
@@ -136,6 +136,15 @@ impl<'a> Growth<'a> {
                     && self.added > pending.read_bytes()
             }
         }
+    }
+
+    /// What a kernel writes. One piece of a new buffer claims all of its memory.
+    fn claimed_bytes(&self, pending: &Pending) -> usize {
+        let claimed = |touch: &Touch| {
+            let state = self.progress.state(touch.buffer);
+            if state.is_born { touch.bytes } else { state.bytes.max(touch.bytes) }
+        };
+        pending.touches.iter().filter(|touch| touch.writes).map(claimed).sum()
     }
 
     fn memory(&self, touch: &Touch) -> BufferId {
@@ -212,7 +221,7 @@ impl<'a> Growth<'a> {
         match gains.max_by(|a, b| a.1.total_cmp(&b.1)) {
             Some((index, _)) => Role::Member(index),
             None if !pending.has_product()
-                && pending.written_bytes() <= 2 * NEAR_BYTES
+                && self.claimed_bytes(pending) <= 2 * NEAR_BYTES
                 && pending.touches.iter().all(is_free) =>
             {
                 Role::Before
@@ -276,9 +285,11 @@ impl<'a> Growth<'a> {
             let takes_over = |read: &Touch| {
                 let old = self.progress.state(read.buffer);
                 let touches = self.usage.get(&read.buffer).map(|usage| usage.touches);
+                let own = pending.kernel.reads().filter(|&own| own == read.buffer).count();
                 old.is_born
                     && old.bytes == state.bytes
                     && touches == Some(old.touches_left)
+                    && own == old.touches_left
                     && may_overwrite(&pending.kernel, touch.buffer, read.buffer)
             };
             let is_new = touch.writes && !state.is_born && !pending.touches.iter().any(takes_over);
