@@ -110,4 +110,6 @@ mod manual {
     struct Library;
     #[doc = include_str!("../docs/pytorch.md")]
     struct PyTorch;
+    #[doc = include_str!("../docs/report.md")]
+    struct Report;
 }
