@@ -212,7 +212,6 @@ impl Operation {
 
 impl Buffer {
     fn new(buffer: memory::BufferReport) -> Self {
-        let reason = buffer.reason.to_string();
         let lifetime = match buffer.reason {
             Reason::Scratch => Lifetime::Scratch,
             Reason::Temporary => Lifetime::Temporary,
@@ -231,7 +230,7 @@ impl Buffer {
             born: buffer.born,
             dies: buffer.dies,
             lifetime,
-            reason,
+            reason: buffer.reason.to_string(),
             is_recomputed: buffer.recomputed,
             is_in_place: buffer.in_place,
         }

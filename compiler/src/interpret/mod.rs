@@ -31,8 +31,7 @@ pub struct Failure {
 
 /// Runs one step. `slots` has what each slot of the graph holds.
 pub fn run(graph: &Graph, slots: &[Data]) -> Result<Outcome, Failure> {
-    let roots: Vec<Value> = graph.roots().collect();
-    let mut results = evaluate(graph, slots, &roots).into_iter();
+    let mut results = evaluate(graph, slots).into_iter();
     for (index, (check, data)) in graph.checks.iter().zip(&mut results).enumerate() {
         if let Some(element) = data.scalars().find(|&element| !obeys(element, check.rule)) {
             return Err(Failure { check: index, element });
@@ -47,7 +46,7 @@ pub fn run(graph: &Graph, slots: &[Data]) -> Result<Outcome, Failure> {
 
 /// About the most memory that [`run`] holds at once.
 pub fn peak_bytes(graph: &Graph) -> usize {
-    let mut readers = readers(graph, &graph.roots().collect::<Vec<_>>());
+    let mut readers = readers(graph);
     let bytes = |value: Value| (graph[value].ty.elements() * size_of::<Scalar>()) as u128;
     let (mut live, mut peak) = (0, 0);
     for value in graph.values() {
@@ -63,10 +62,10 @@ pub fn peak_bytes(graph: &Graph) -> usize {
     peak.try_into().unwrap_or(usize::MAX)
 }
 
-/// How often each value is wanted, or read on the way to one that is.
-fn readers(graph: &Graph, wanted: &[Value]) -> Vec<usize> {
+/// How often each value is a root, or is read on the way to one.
+fn readers(graph: &Graph) -> Vec<usize> {
     let mut readers = vec![0usize; graph.len()];
-    wanted.iter().for_each(|value| readers[value.index()] += 1);
+    graph.roots().for_each(|value| readers[value.index()] += 1);
     for value in graph.values().rev() {
         if readers[value.index()] > 0 {
             graph[value].operands.iter().for_each(|operand| readers[operand.index()] += 1);
@@ -75,9 +74,9 @@ fn readers(graph: &Graph, wanted: &[Value]) -> Vec<usize> {
     readers
 }
 
-/// Computes the `wanted` values, and ignores the checks.
-fn evaluate(graph: &Graph, slots: &[Data], wanted: &[Value]) -> Vec<Data> {
-    let mut readers = readers(graph, wanted);
+/// Computes the roots, and ignores the checks.
+fn evaluate(graph: &Graph, slots: &[Data]) -> Vec<Data> {
+    let mut readers = readers(graph);
     let mut tensors: Vec<Option<Tensor>> = vec![None; graph.len()];
     fn held<'a>(tensors: &'a [Option<Tensor>], value: &Value) -> &'a Tensor {
         tensors[value.index()].as_ref().expect("a tensor is kept until its last reader")
@@ -100,7 +99,7 @@ fn evaluate(graph: &Graph, slots: &[Data], wanted: &[Value]) -> Vec<Data> {
     let data = |value: &Value| {
         Data::from_scalars(graph[*value].ty.clone(), held(&tensors, value).iter().copied())
     };
-    wanted.iter().map(data).collect()
+    graph.roots().map(|root| data(&root)).collect()
 }
 
 fn obeys(element: Scalar, rule: Rule) -> bool {

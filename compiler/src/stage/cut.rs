@@ -85,11 +85,10 @@ impl Pending {
             let whole = whole(reach.access.arg).expect("loads and stores have addresses");
             let across = nest.extents.len().checked_sub(1).map(|axis| reach.access.strides[axis]);
             let is_plain = reach.indirect.is_none() && nest.running_axis().is_none();
+            let reached = reach.bytes(&extents);
             Touch {
-                bytes: whole.bytes.min(reach.bytes(&extents)),
-                fills: reach.purpose == Purpose::Store
-                    && is_plain
-                    && reach.bytes(&extents) == whole.bytes,
+                bytes: whole.bytes.min(reached),
+                fills: reach.purpose == Purpose::Store && is_plain && reached == whole.bytes,
                 is_packed: reach.purpose == Purpose::Operand
                     && !matches!(across, None | Some(0 | 1)),
                 ..whole

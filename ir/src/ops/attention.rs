@@ -26,7 +26,6 @@ fn attention<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let row = q.rank() - 2;
     within_limits(&scores_shape(q, k))?;
     let (queries, keys) = (q.size(row), k.size(row));
-
     let bands = (queries.min(keys) / BAND_ROWS).min(MOST_BANDS);
     if bands < 2 || !call.flag("is_causal")? {
         return attend(call, [q, k, v], 0);

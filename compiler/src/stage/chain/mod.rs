@@ -11,6 +11,7 @@ use super::progress::Progress;
 const LEAST_BYTES: usize = 8 << 10;
 /// How many of its first kernels a chain is also tried from.
 const LOOK_AHEAD: usize = 4;
+
 /// What becomes of a kernel at the front of the queue.
 #[derive(Clone, Copy)]
 pub enum Role {

@@ -11,7 +11,6 @@ mod trigonometric;
 
 pub(super) use self::exponential::{erf, exp, expm1, tanh};
 pub(super) use self::logarithm::{log, log1p, pow};
-
 pub(super) use self::trigonometric::{cos, sin};
 use super::{Builder, Op, Ty, Vreg};
 
