@@ -72,6 +72,9 @@ macro_rules! for_tuples {
     };
 }
 
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod command;
 pub mod data;
 mod diagnostic;
 mod error;

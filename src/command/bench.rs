@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
+use crate::View;
 use clap::Args;
-use graphc::View;
 use serde_json::{Value, json};
 
-use crate::console;
-use crate::data::{Files, Inputs};
-use crate::failure::Outcome;
-use crate::options::{Compiling, Input, Loaded};
+use super::console;
+use super::data::{Files, Inputs};
+use super::failure::Outcome;
+use super::options::{Compiling, Input, Loaded};
 
 const WARM_UP: Duration = Duration::from_millis(300);
 const MEASURED: Duration = Duration::from_millis(1200);
@@ -95,7 +95,7 @@ pub struct Profile {
 /// More runs than this only cost memory.
 const MOST_PROFILED: usize = 200;
 
-pub fn profile(loaded: &mut Loaded, inputs: &Inputs) -> Outcome<graphc::plan::Profile> {
+pub fn profile(loaded: &mut Loaded, inputs: &Inputs) -> Outcome<crate::plan::Profile> {
     let batch = inputs.first_batch();
     let runs = warm_up(loaded, &batch)?.min(MOST_PROFILED);
     Ok(loaded.0.profile(loaded.1, &batch, runs)?)

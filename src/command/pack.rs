@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use crate::console;
-use crate::failure::{Failure, Outcome};
-use crate::options::{Input, parse_bytes};
+use super::console;
+use super::failure::{Failure, Outcome};
+use super::options::{Input, parse_bytes};
 
 /// Place the buffers of a CSV file with the columns lower, upper and size
 #[derive(Args)]
@@ -27,7 +27,7 @@ impl Pack {
         let wrong =
             |why: &dyn std::fmt::Display| Failure::Wrong(format!("{}: {why}", self.input.name()));
         let bytes = self.input.bytes()?;
-        if bytes.len() > graphc::Program::MAX_BYTES {
+        if bytes.len() > crate::Program::MAX_BYTES {
             return Err(wrong(&"the file is too large"));
         }
         let mut reader =
@@ -55,7 +55,7 @@ impl Pack {
             }
         }
         let lives = blocks.iter().map(|&[lower, upper, size]| (lower..upper, size));
-        let offsets = graphc::plan::pack(lives, self.capacity)?;
+        let offsets = crate::plan::pack(lives, self.capacity)?;
         let ends = offsets.iter().zip(&blocks).map(|(offset, [.., size])| offset + size);
         let height = ends.max().unwrap_or(0);
 
@@ -66,7 +66,7 @@ impl Pack {
                 .map(|(field, _)| field.to_owned())
                 .collect::<Vec<_>>()
         };
-        graphc::data::write_atomically(&self.out, |out| {
+        crate::data::write_atomically(&self.out, |out| {
             let mut writer = csv::Writer::from_writer(out);
             writer.write_record(kept(&header).into_iter().chain(["offset".into()]))?;
             rows.iter().zip(offsets).try_for_each(|(row, offset)| {

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use clap::Args;
 use serde_json::json;
 
-use crate::console;
-use crate::data::Inputs;
-use crate::failure::Outcome;
-use crate::options::{Compiling, Input};
+use super::console;
+use super::data::Inputs;
+use super::failure::Outcome;
+use super::options::{Compiling, Input};
 
 const EXAMPLES: &str = "Examples:
   graphc build step.gir --out step

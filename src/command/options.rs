@@ -3,10 +3,10 @@
 use std::io::Read;
 use std::path::PathBuf;
 
+use crate::{Builder, Isa, Job, Model, Named, Program, Step, Warnings};
 use clap::{Args, ValueEnum};
-use graphc::{Builder, Isa, Job, Model, Named, Program, Step, Warnings};
 
-use crate::failure::{Failure, Outcome};
+use super::failure::{Failure, Outcome};
 
 #[derive(Args)]
 pub struct Input {
@@ -129,7 +129,7 @@ impl Compiling {
         Ok((builder.build()?, step))
     }
 
-    pub fn plan(&self, program: &Program) -> Outcome<graphc::plan::Plan> {
+    pub fn plan(&self, program: &Program) -> Outcome<crate::plan::Plan> {
         let (mut model, step) = self.load(program)?;
         Ok(model.plan(step, ())?)
     }

@@ -1,4 +1,5 @@
-//! The `graphc` command. It uses only the library's public API.
+//! The `graphc` command. It uses only the library's public API, and is part of the library so that
+//! the binary and the Python package can both run it.
 
 mod bench;
 mod build;
@@ -14,7 +15,7 @@ mod ranks;
 mod report;
 mod run;
 
-use std::process::ExitCode;
+use std::ffi::OsString;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -30,7 +31,7 @@ Exit status: 0 done, 1 the program or its data is wrong, 2 usage or I/O error.";
 
 /// Checks, plans, compiles and runs whole neural-network training steps.
 #[derive(Parser)]
-#[command(name = "graphc", version, after_help = EXAMPLES)]
+#[command(name = "graphc", bin_name = "graphc", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -62,10 +63,18 @@ enum Command {
     Pack(pack::Pack),
 }
 
-fn main() -> ExitCode {
-    let command = Cli::parse().command;
-    let wants_json = std::env::args_os().any(|argument| argument == "--json");
-    perform(command).map_or_else(|failure| failure.tell(wants_json), |()| 0).into()
+/// Runs the command and gives its exit status. The first argument is the program's name.
+pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
+    let args: Vec<OsString> = args.into_iter().collect();
+    let wants_json = args.iter().any(|argument| argument == "--json");
+    match Cli::try_parse_from(args) {
+        Ok(cli) => perform(cli.command).map_or_else(|failure| failure.tell(wants_json), |()| 0),
+        // `--help` and `--version` come here too.
+        Err(message) => {
+            _ = message.print();
+            if message.use_stderr() { failure::USAGE } else { 0 }
+        }
+    }
 }
 
 fn perform(command: Command) -> Outcome {

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
+use crate::onnx::Importer;
 use clap::Args;
-use graphc::onnx::Importer;
 
-use crate::console;
-use crate::failure::{Failure, Outcome};
+use super::console;
+use super::failure::{Failure, Outcome};
 
 const EXAMPLES: &str = "Examples:
   graphc import bert.onnx --dim batch_size=8 --dim sequence_length=128 --out bert.gir

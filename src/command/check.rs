@@ -1,12 +1,12 @@
 //! The commands that need only a program's text: `check`, `fmt` and `explain`.
 
+use crate::{Diagnostic, Program, Severity};
 use clap::Args;
-use graphc::{Diagnostic, Program, Severity};
 use serde_json::json;
 
-use crate::console;
-use crate::failure::{Failure, Outcome, WRONG};
-use crate::options::{Deny, Input};
+use super::console;
+use super::failure::{Failure, Outcome, WRONG};
+use super::options::{Deny, Input};
 
 /// Find freed buffers, broken gradients and other mistakes, without data
 #[derive(Args)]
@@ -82,7 +82,7 @@ impl Format {
             }
             (false, _) if self.input.is_stdin() => console::print(text.trim_end()),
             (_, true) => Ok(()),
-            (false, false) => Ok(graphc::data::write_atomically(&self.input.file, |out| {
+            (false, false) => Ok(crate::data::write_atomically(&self.input.file, |out| {
                 out.write_all(text.as_bytes())
             })?),
         }

@@ -1,10 +1,10 @@
 //! This process's place in `graphc run --data-parallel`. Without that option it is the only rank.
 
-use graphc::{DType, Data, Job, Program, View};
+use crate::{DType, Data, Job, Program, View};
 
-use crate::console;
-use crate::failure::{Failure, Outcome};
-use crate::options::{Compiling, Loaded};
+use super::console;
+use super::failure::{Failure, Outcome};
+use super::options::{Compiling, Loaded};
 
 pub struct Ranks(Option<Job>);
 

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use crate::data::{read_npy, read_safetensors};
+use crate::{Data, Model, Program, View};
 use clap::Args;
-use graphc::data::{read_npy, read_safetensors};
-use graphc::{Data, Model, Program, View};
 
-use crate::console;
-use crate::failure::{Failure, Outcome};
+use super::console;
+use super::failure::{Failure, Outcome};
 
 #[derive(Args)]
 pub struct Files {

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
+use crate::ErrorKind;
+use crate::data::write_atomically;
 use clap::Args;
-use graphc::ErrorKind;
-use graphc::data::write_atomically;
 
-use crate::data::{Files, Inputs};
-use crate::failure::{Failure, Outcome};
-use crate::options::{Compiling, Input};
-use crate::{bench, console};
+use super::data::{Files, Inputs};
+use super::failure::{Failure, Outcome};
+use super::options::{Compiling, Input};
+use super::{bench, console};
 
 const EXAMPLES: &str = "Examples:
   graphc report step.gir

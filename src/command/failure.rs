@@ -1,17 +1,17 @@
 //! Why the command stops, and how it says so.
 
-use graphc::ErrorKind;
+use crate::ErrorKind;
 use serde_json::json;
 
-use crate::console;
+use super::console;
 
 pub type Outcome<T = ()> = Result<T, Failure>;
 
 pub const WRONG: u8 = 1;
-const USAGE: u8 = 2;
+pub const USAGE: u8 = 2;
 
 pub enum Failure {
-    Library(graphc::Error),
+    Library(crate::Error),
     /// The program or its data is wrong.
     Wrong(String),
     /// A mistake in the arguments, or a file that cannot be used.
@@ -20,8 +20,8 @@ pub enum Failure {
     Exit(u8),
 }
 
-impl From<graphc::Error> for Failure {
-    fn from(error: graphc::Error) -> Self {
+impl From<crate::Error> for Failure {
+    fn from(error: crate::Error) -> Self {
         Self::Library(error)
     }
 }

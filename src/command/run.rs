@@ -4,16 +4,16 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use crate::{DType, Data, Outputs, Program, View};
 use clap::Args;
-use graphc::{DType, Data, Outputs, Program, View};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 
-use crate::console;
-use crate::data::{Files, Inputs};
-use crate::failure::{Failure, Outcome};
-use crate::options::{Compiling, Input, Loaded};
-use crate::ranks::Ranks;
+use super::console;
+use super::data::{Files, Inputs};
+use super::failure::{Failure, Outcome};
+use super::options::{Compiling, Input, Loaded};
+use super::ranks::Ranks;
 
 const EXAMPLES: &str = "Examples:
   graphc run step.gir --data train.safetensors --steps 1000 --out trained.safetensors
@@ -178,7 +178,7 @@ impl Run {
             let declared: std::collections::HashSet<&str> =
                 program.variables().map(|(name, _)| name).collect();
             declared.iter().try_for_each(|&name| model.get(name).map(drop))?;
-            graphc::data::write_safetensors(
+            crate::data::write_safetensors(
                 path,
                 outputs().chain(model.variables().filter(|(name, _)| declared.contains(name))),
             )?;

@@ -1,12 +1,12 @@
 //! The commands that show what compiling decided: `plan`, `dump` and `graph`.
 
+use crate::plan::{Buffer, Form, Memory};
 use clap::{Args, ValueEnum};
-use graphc::plan::{Buffer, Form, Memory};
 use serde_json::{Value, json};
 
-use crate::console;
-use crate::failure::Outcome;
-use crate::options::{Compiling, Input};
+use super::console;
+use super::failure::Outcome;
+use super::options::{Compiling, Input};
 
 /// Show the memory that a step needs, and what is alive at its peak
 #[derive(Args)]

@@ -3,10 +3,10 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use graphc::Diagnostic;
+use crate::Diagnostic;
 use serde_json::{Value, json};
 
-use crate::failure::{Failure, Outcome};
+use super::failure::{Failure, Outcome};
 
 /// Writes a line. Once the reader has gone, the command ends quietly.
 pub fn print(text: impl Display) -> Outcome {
