@@ -6,6 +6,7 @@ pub enum LibraryFunction {
     Pow,
     Sin,
     Cos,
+    Fmod,
 }
 
 /// The bytes from one of a call's three vectors to the next.
@@ -33,6 +34,7 @@ pub unsafe extern "C" fn library(
         LibraryFunction::Pow => libm::pow(x, y),
         LibraryFunction::Sin => libm::sin(x),
         LibraryFunction::Cos => libm::cos(x),
+        LibraryFunction::Fmod => libm::fmod(x, y),
     };
     for lane in (0..u32::BITS - lanes.leading_zeros()).filter(|lane| lanes >> lane & 1 == 1) {
         // SAFETY: the kernel passes three aligned vectors on its stack that have this lane.

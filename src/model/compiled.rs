@@ -268,6 +268,7 @@ pub(super) fn failed_check(
         (Rule::InRange { low, high, .. }, _) => {
             format!("`{operation}` at {span} was given the index {value}, outside {low}..{high}")
         }
+        (Rule::Never(what), _) => format!("`{operation}` at {span} {what}"),
         (Rule::Finite, Phase::Backward(pass)) => format!(
             "the gradient of `{operation}` at {span} is {value} in the pass at {}",
             graph.passes[pass]

@@ -110,6 +110,9 @@ fn with_integers(routine: Routine) -> (table::Routine, Vec<i64>) {
             let ignored = ignored.unwrap_or(if low < high { low } else { i64::MIN });
             (table::Routine::CheckRange, vec![count as i64, check as i64, low, high, ignored])
         }
+        Routine::Check { check, rule: Rule::Never(_), count, .. } => {
+            (table::Routine::CheckRange, vec![count as i64, check as i64, 0, 1, 0])
+        }
         Routine::Check { check, rule: Rule::Finite, dtype, count } => {
             (table::Routine::CheckFinite, vec![count as i64, check as i64, element(dtype)])
         }

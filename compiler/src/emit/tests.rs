@@ -37,7 +37,8 @@ fn compiled(format: Format, op: &Op, operands: &[Vec<Scalar>; 2]) -> Vec<f64> {
         let [x, y] = [0, 1].map(|side| code.load(dtype.into(), pointers[side].at(0), lanes));
         let result = match *op {
             Op::Unary(op) => code.unary(op, x),
-            _ => code.binary(Binary::Pow, x, y),
+            Op::Binary(kind) => code.binary(kind, x, y),
+            _ => unreachable!("{op} is no function"),
         };
         code.store(result, pointers[2].at(0), lanes);
         pointers.iter().for_each(|&pointer| code.advance(pointer, (lanes * dtype.bytes()) as i64));
@@ -60,7 +61,7 @@ fn math_is_within_a_few_units_in_the_last_place_and_alike_at_every_width() {
         (DType::F32, f32::EPSILON.into(), f32::MIN_POSITIVE.into()),
         (DType::F64, f64::EPSILON, f64::MIN_POSITIVE),
     ];
-    for op in unary.into_iter().chain([Op::Binary(Binary::Pow)]) {
+    for op in unary.into_iter().chain([Binary::Pow, Binary::Rem].map(Op::Binary)) {
         for (dtype, epsilon, least) in types {
             let operands = [0, 1].map(|side| inputs(dtype, side));
             for isa in Isa::ALL.into_iter().filter(|&isa| isa <= Isa::detect()) {

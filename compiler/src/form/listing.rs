@@ -54,8 +54,8 @@ impl Kernel {
         let kinds = nest.stores.iter().filter_map(|store| match store.mode {
             Mode::Write => None,
             Mode::Reduce { .. } => Some("reduce"),
-            Mode::CumSum { .. } => Some("cumsum"),
-            Mode::ScatterAdd(_) => Some("scatter"),
+            Mode::Cumulative { .. } => Some("cumulative"),
+            Mode::Scatter(..) => Some("scatter"),
         });
         format!("{} {:?}", kinds.min().unwrap_or("map"), nest.extents)
     }
@@ -140,8 +140,13 @@ impl Display for Nest {
                 Mode::Write => write!(f, " ="),
                 Mode::Reduce { kind, resume: false } => write!(f, " = {} of", lower_case(kind)),
                 Mode::Reduce { kind, resume: true } => write!(f, " {}=", lower_case(kind)),
-                Mode::CumSum { axis } => write!(f, " = cumsum[{axis}]"),
-                Mode::ScatterAdd(indirect) => write!(f, "{indirect} +="),
+                Mode::Cumulative { kind, axis } => {
+                    write!(f, " = cumulative {}[{axis}]", lower_case(kind))
+                }
+                Mode::Scatter(indirect, None) => write!(f, "{indirect} ="),
+                Mode::Scatter(indirect, Some(kind)) => {
+                    write!(f, "{indirect} {}=", lower_case(kind))
+                }
             }?;
             writeln!(f, " {}", store.value)?;
         }

@@ -7,8 +7,6 @@ mod reach;
 mod stages;
 
 pub use self::kernels::{Address, Arg, Buffer, BufferId, Home, Kernel, Kernels, Routine, Work};
-pub use self::nest::{
-    Access, Expr, ExprId, ExprKind, Indirect, Mode, Nest, Product, Store, neutral,
-};
+pub use self::nest::{Access, Expr, ExprId, ExprKind, Indirect, Mode, Nest, Product, Store};
 pub use self::reach::{Purpose, Reach};
 pub use self::stages::{Call, Callee, NestId, Operand, Run, Stage, Stages, Task};

@@ -93,7 +93,7 @@ pub struct Store {
 }
 
 /// All the `Reduce` stores of a nest reduce the same axes. A nest with a product has only `Write`
-/// stores, and one with a `CumSum` or a `ScatterAdd` has no other store.
+/// stores, and one with a `Cumulative` or a `Scatter` has no other store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Mode {
     /// Every point has a place of its own.
@@ -101,20 +101,11 @@ pub enum Mode {
     /// Combines along the axes whose stride is 0, of which there may be none. With `resume`, what
     /// the memory already holds takes part too.
     Reduce { kind: Reduction, resume: bool },
-    /// Writes the running sum along an axis.
-    CumSum { axis: usize },
-    /// Adds to what the memory holds. Points that may meet do so in a fixed order.
-    ScatterAdd(Indirect),
-}
-
-/// What a reduction of nothing gives.
-pub fn neutral(kind: Reduction, dtype: DType) -> Scalar {
-    let value = match kind {
-        Reduction::Sum => 0.0,
-        Reduction::Max => f64::NEG_INFINITY,
-        Reduction::Min => f64::INFINITY,
-    };
-    Scalar::from_f64(dtype, value)
+    /// Writes the running sum, or the like, along an axis.
+    Cumulative { kind: Reduction, axis: usize },
+    /// Combines with what the memory holds, or replaces it. Points that differ along one axis meet
+    /// in ascending order.
+    Scatter(Indirect, Option<Reduction>),
 }
 
 impl Nest {
@@ -149,7 +140,7 @@ impl Nest {
     /// The axis of its running sum, if it has one.
     pub fn running_axis(&self) -> Option<usize> {
         self.stores.iter().find_map(|store| match store.mode {
-            Mode::CumSum { axis } => Some(axis),
+            Mode::Cumulative { axis, .. } => Some(axis),
             _ => None,
         })
     }
@@ -167,7 +158,7 @@ impl Nest {
     pub fn stored_mut(&mut self) -> impl Iterator<Item = &mut ExprId> {
         self.stores.iter_mut().flat_map(|store| {
             let index = match &mut store.mode {
-                Mode::ScatterAdd(indirect) => Some(&mut indirect.index),
+                Mode::Scatter(indirect, _) => Some(&mut indirect.index),
                 _ => None,
             };
             index.into_iter().chain([&mut store.value])
@@ -193,7 +184,7 @@ impl Nest {
             access.strides = kept.chain(access.strides[rank..].iter().copied()).collect();
         }
         for store in &mut self.stores {
-            if let Mode::CumSum { axis } = &mut store.mode {
+            if let Mode::Cumulative { axis, .. } = &mut store.mode {
                 *axis = axes
                     .iter()
                     .position(|kept| kept == axis)

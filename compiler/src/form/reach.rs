@@ -47,9 +47,9 @@ impl Nest {
         });
         let stores = self.stores.iter().map(|store| {
             let (indirect, purpose) = match &store.mode {
-                Mode::ScatterAdd(indirect) => (Some(indirect), Purpose::Store),
+                Mode::Scatter(indirect, _) => (Some(indirect), Purpose::Store),
                 Mode::Reduce { .. } => (None, Purpose::Reduce),
-                Mode::Write | Mode::CumSum { .. } => (None, Purpose::Store),
+                Mode::Write | Mode::Cumulative { .. } => (None, Purpose::Store),
             };
             reach(&store.access, self.body[store.value.index()].dtype, indirect, purpose)
         });

@@ -118,10 +118,13 @@ impl NestBuilder<'_, '_> {
             How::Replace => (AMEND, Mode::Write),
             How::Add => (AMEND, Mode::Reduce { kind: Reduction::Sum, resume: true }),
             &How::Reduce(kind) => (WRITE, Mode::Reduce { kind, resume: false }),
-            &How::CumSum(axis) => (WRITE, Mode::CumSum { axis }),
-            How::ScatterAdd { index, axis } => (
+            &How::Cumulative(kind, axis) => (WRITE, Mode::Cumulative { kind, axis }),
+            How::Scatter { index, axis, combine } => (
                 AMEND,
-                Mode::ScatterAdd(self.indirect(index.clone(), target.value, &mut place, *axis)),
+                Mode::Scatter(
+                    self.indirect(index.clone(), target.value, &mut place, *axis),
+                    *combine,
+                ),
             ),
         };
         let access =

@@ -66,11 +66,12 @@ pub enum How {
     Add,
     Reduce(Reduction),
     /// Along this axis of the group.
-    CumSum(usize),
+    Cumulative(Reduction, usize),
     /// Along this axis of the target.
-    ScatterAdd {
+    Scatter {
         index: Mapped,
         axis: usize,
+        combine: Option<Reduction>,
     },
 }
 

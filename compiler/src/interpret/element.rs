@@ -61,7 +61,9 @@ pub fn binary(kind: Binary, left: Scalar, right: Scalar) -> Scalar {
             Binary::Div => a.wrapping_div(b),
             Binary::Max => a.max(b),
             Binary::Min => a.min(b),
-            Binary::Pow | Binary::And | Binary::Or => panic!("{kind:?} does not take integers"),
+            Binary::Pow | Binary::Rem | Binary::And | Binary::Or => {
+                panic!("{kind:?} does not take integers")
+            }
         }),
         _ => {
             let (a, b) = (left.to_f64(), right.to_f64());
@@ -74,6 +76,7 @@ pub fn binary(kind: Binary, left: Scalar, right: Scalar) -> Scalar {
                 Binary::Max => a.max(b),
                 Binary::Min => a.min(b),
                 Binary::Pow => libm::pow(a, b),
+                Binary::Rem => a % b,
                 Binary::And | Binary::Or => panic!("{kind:?} does not take floats"),
             };
             Scalar::from_f64(left.dtype(), result)

@@ -107,6 +107,7 @@ fn obeys(element: Scalar, rule: Rule) -> bool {
         (Rule::InRange { low, high, ignored }, Scalar::I64(index)) => {
             (low..high).contains(&index) || ignored == Some(index)
         }
+        (Rule::Never(_), _) => element == Scalar::I64(0),
         _ => element.to_f64().is_finite(),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use graphc_ir::graph::{Binary, Node, Op, Reduction, View};
+use graphc_ir::graph::{Node, Op, Reduction, View};
 use graphc_ir::{DType, Data, Scalar, TensorType, random};
 use ndarray::{Axis, Zip};
 use smallvec::SmallVec;
@@ -47,10 +47,10 @@ pub fn compute(Node { op, ty, .. }: &Node, operands: &[&Tensor], slots: &[Data])
             collect(shape, indices.map(element))
         }
         Op::Reduce { kind, axes } => reduce(*kind, axes, operands[0], ty),
-        Op::CumSum { axis } => {
+        Op::Cumulative { kind, axis } => {
             let mut sums = operands[0].mapv(widen);
             sums.accumulate_axis_inplace(Axis(*axis), |&sum, next| {
-                *next = binary(Binary::Add, sum, *next)
+                *next = binary(kind.binary(), sum, *next)
             });
             sums.mapv(|sum| narrow(sum, dtype))
         }
@@ -77,12 +77,13 @@ pub fn compute(Node { op, ty, .. }: &Node, operands: &[&Tensor], slots: &[Data])
             let offsets = indexed(operands[1], operands[0].shape(), *axis);
             collect(shape, offsets.map(|offset| flat[0][offset]))
         }
-        Op::ScatterAdd { axis } => {
-            let mut sums = flat[0].to_vec();
+        Op::Scatter { axis, combine } => {
+            let mut whole = flat[0].to_vec();
             for (offset, &update) in indexed(operands[1], shape, *axis).zip(flat[2]) {
-                sums[offset] = binary(Binary::Add, sums[offset], update);
+                whole[offset] =
+                    combine.map_or(update, |kind| binary(kind.binary(), whole[offset], update));
             }
-            collect(shape, sums)
+            collect(shape, whole)
         }
     }
 }
@@ -125,18 +126,13 @@ fn indexed<'a>(
 }
 
 fn reduce(kind: Reduction, axes: &[usize], source: &Tensor, ty: &TensorType) -> Tensor {
-    let (combine, start) = match kind {
-        Reduction::Sum => (Binary::Add, 0.0),
-        Reduction::Max => (Binary::Max, f64::NEG_INFINITY),
-        Reduction::Min => (Binary::Min, f64::INFINITY),
-    };
     let mut kept = 0..;
     let walks =
         (0..source.ndim()).map(|axis| if axes.contains(&axis) { None } else { kept.next() });
     let targets = offsets(&View::of_axes(ty.rank(), walks), &ty.shape, source.shape());
-    let mut totals = vec![widen(Scalar::from_f64(ty.dtype, start)); ty.elements()];
+    let mut totals = vec![widen(kind.identity(ty.dtype)); ty.elements()];
     for (target, &element) in targets.into_iter().zip(elements(source)) {
-        totals[target] = binary(combine, totals[target], widen(element));
+        totals[target] = binary(kind.binary(), totals[target], widen(element));
     }
     collect(&ty.shape, totals.into_iter().map(|total| narrow(total, ty.dtype)))
 }

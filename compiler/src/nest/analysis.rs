@@ -78,7 +78,7 @@ pub fn instructions(expr: &Expr) -> usize {
         ExprKind::Unary(Unary::Neg | Unary::Abs | Unary::Not, _) => 1,
         ExprKind::Unary(Unary::Floor | Unary::Round, _) => 1,
         ExprKind::Unary(Unary::Sqrt, _) | ExprKind::Binary(Binary::Div, ..) => 8,
-        ExprKind::Unary(..) => 24,
+        ExprKind::Unary(..) | ExprKind::Binary(Binary::Rem, ..) => 24,
         ExprKind::Binary(Binary::Pow, ..) | ExprKind::Random { .. } => 64,
         ExprKind::Gather(..) | ExprKind::Position(_) => 3,
         _ => 1,
@@ -158,8 +158,8 @@ pub fn sequential_axes(nest: &Nest, float: Ty) -> AxisSet {
     });
     let writes = nest.stores.iter().map(|store| match store.mode {
         Mode::Write | Mode::Reduce { .. } => 0,
-        Mode::CumSum { axis } => 1 << axis,
-        Mode::ScatterAdd(indirect) => {
+        Mode::Cumulative { axis, .. } => 1 << axis,
+        Mode::Scatter(indirect, _) => {
             let meeting = axes_where(nest.extents.len(), |axis| store.access.strides[axis] == 0);
             dependence[indirect.index.index()] | meeting
         }

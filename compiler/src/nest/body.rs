@@ -122,17 +122,19 @@ impl<'a> Body<'a> {
         for store in &self.nest.stores {
             match store.mode {
                 Mode::Write => self.write(writer, store, point, values.lanes(store.value)),
-                Mode::ScatterAdd(indirect) => {
+                Mode::Scatter(indirect, combine) => {
                     let update = values.lanes(store.value);
                     let (ty, stride) = (writer.code.ty(update), self.stride(&store.access));
                     let to = address(writer, &store.access, ty.bytes(), point);
                     let code = &mut writer.code;
                     let to = displace(code, to, indirect, ty, values);
-                    let old = code.load_strided(ty, to, stride, point.count);
-                    let sum = code.add(old, update);
-                    code.store_strided(sum, to, stride, point.count);
+                    let new = combine.map_or(update, |kind| {
+                        let old = code.load_strided(ty, to, stride, point.count);
+                        code.combine(kind, old, update)
+                    });
+                    code.store_strided(new, to, stride, point.count);
                 }
-                Mode::Reduce { .. } | Mode::CumSum { .. } => {}
+                Mode::Reduce { .. } | Mode::Cumulative { .. } => {}
             }
         }
     }

@@ -49,8 +49,10 @@ pub fn coalesce(nest: &mut Nest) {
     if let Some(product) = &mut nest.product {
         product.depth = extents[kept_free..].into();
     }
-    if let Some(axis) = running {
-        nest.stores[0].mode = Mode::CumSum { axis };
+    if let Some(running) = running
+        && let Mode::Cumulative { axis, .. } = &mut nest.stores[0].mode
+    {
+        *axis = running;
     }
 }
 

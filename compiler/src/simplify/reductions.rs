@@ -5,14 +5,13 @@ use graphc_ir::types::Axes;
 use graphc_ir::{Scalar, Shape, TensorType, Value};
 
 use super::Rewriter;
-use crate::form::neutral;
 
 impl Rewriter<'_> {
     pub fn reduce(&mut self, kind: Reduction, axes: &[usize], x: Value, ty: TensorType) -> Value {
         let shape = self.shape(x);
         let count: usize = axes.iter().map(|&axis| shape[axis]).product();
         match (count, self.constant(x), kind) {
-            (0, ..) => self.fill(neutral(kind, ty.dtype), &ty.shape),
+            (0, ..) => self.fill(kind.identity(ty.dtype), &ty.shape),
             (1, ..) => self.reshape(x, &ty.shape),
             (_, Some(Scalar::I64(each)), Reduction::Sum) => {
                 self.fill(Scalar::I64(each.wrapping_mul(count as i64)), &ty.shape)
@@ -20,7 +19,7 @@ impl Rewriter<'_> {
             (_, Some(each), Reduction::Sum) => {
                 self.fill(Scalar::from_f64(ty.dtype, each.to_f64() * count as f64), &ty.shape)
             }
-            (_, Some(each), _) => self.fill(each, &ty.shape),
+            (_, Some(each), Reduction::Max | Reduction::Min) => self.fill(each, &ty.shape),
             _ => self.intern(Op::Reduce { kind, axes: axes.into() }, &[x], ty),
         }
     }

@@ -47,11 +47,11 @@ impl Rewriter<'_> {
             }
             Op::Again if self.constant(operands[0]).is_some() => operands[0],
             Op::Reduce { kind, axes } => self.reduce(kind, &axes, operands[0], ty),
-            Op::CumSum { axis } if ty.shape[axis] == 1 => operands[0],
+            Op::Cumulative { axis, .. } if ty.shape[axis] == 1 => operands[0],
             Op::Einsum(_) | Op::Conv(..) | Op::Gather { .. } if has_empty_operand => {
                 self.zeros(&ty)
             }
-            Op::ScatterAdd { .. } if has_empty_operand => operands[0],
+            Op::Scatter { .. } if has_empty_operand => operands[0],
             Op::Einsum(labels) => self.einsum(&labels, operands[0], operands[1]),
             Op::Conv(form, conv) => self.conv(form, &conv, [operands[0], operands[1]], &ty.shape),
             _ => self.intern(op, &operands, ty),

@@ -132,8 +132,8 @@ struct Cutter<'a> {
 impl Cutter<'_> {
     fn cut(&self, axis: usize) -> Option<Cut> {
         let is_ordered = |store: &Store| match store.mode {
-            Mode::CumSum { axis: along } => along == axis,
-            Mode::ScatterAdd(_) => store.access.strides[axis] == 0,
+            Mode::Cumulative { axis: along, .. } => along == axis,
+            Mode::Scatter(..) => store.access.strides[axis] == 0,
             _ => false,
         };
         if self.nest.stores.iter().any(is_ordered) {

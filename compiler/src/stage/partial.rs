@@ -8,7 +8,7 @@ use graphc_ir::graph::{Binary, Reduction};
 use graphc_ir::types::Axes;
 use graphc_ir::{DType, Shape};
 
-use crate::form::{Arg, BufferId, ExprId, ExprKind, Kernel, Mode, Nest, Store, Work, neutral};
+use crate::form::{Arg, BufferId, ExprId, ExprKind, Kernel, Mode, Nest, Store, Work};
 use crate::index::Strided;
 use crate::memory::ALIGNMENT;
 
@@ -134,7 +134,7 @@ fn split_reduction(nest: &Nest, args: &[Arg], tasks: usize, place: Place) -> [(N
 /// The nest that starts a task's sums, for [`resuming`] to add each block to.
 pub fn starting(sums: &Sums) -> Nest {
     let mut nest = Nest::over(&[sums.count]);
-    let value = nest.push(sums.dtype, ExprKind::Const(neutral(sums.kind, sums.dtype)));
+    let value = nest.push(sums.dtype, ExprKind::Const(sums.kind.identity(sums.dtype)));
     let access = nest.new_access([1][..].into());
     nest.stores.push(Store { value, access, mode: Mode::Write });
     nest.restricted(0, sums.count)

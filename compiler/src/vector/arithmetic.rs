@@ -53,6 +53,7 @@ impl Builder {
             Binary::Max => self.extreme(Op::Larger, a, b),
             Binary::Min => self.extreme(Op::Smaller, a, b),
             Binary::Pow => math::pow(self, a, b),
+            Binary::Rem => math::fmod(self, a, b),
             Binary::And => self.apply(Op::And, a, b),
             Binary::Or => self.apply(Op::Or, a, b),
         }
@@ -60,12 +61,7 @@ impl Builder {
 
     /// One step of a reduction.
     pub fn combine(&mut self, kind: Reduction, a: Vreg, b: Vreg) -> Vreg {
-        let op = match kind {
-            Reduction::Sum => Binary::Add,
-            Reduction::Max => Binary::Max,
-            Reduction::Min => Binary::Min,
-        };
-        self.binary(op, a, b)
+        self.binary(kind.binary(), a, b)
     }
 
     pub fn add(&mut self, a: Vreg, b: Vreg) -> Vreg {

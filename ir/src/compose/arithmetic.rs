@@ -61,6 +61,10 @@ impl<'t> Term<'t> {
         self.elementwise(Op::Binary(Binary::Pow), other)
     }
 
+    pub fn fmod(self, other: impl Beside<'t>) -> Self {
+        self.elementwise(Op::Binary(Binary::Rem), other)
+    }
+
     pub fn eq(self, other: impl Beside<'t>) -> Self {
         self.elementwise(Op::Compare(Compare::Eq), other)
     }

@@ -186,6 +186,11 @@ impl<'t> Term<'t> {
         self.tape.graph_mut().checks.push(check);
     }
 
+    /// Makes the step fail if this mask holds anywhere. `what` follows the operation's name.
+    pub fn forbid(self, what: &'static str) {
+        self.cast(DType::F32).sum_all().cast(DType::I64).check(Rule::Never(what));
+    }
+
     /// Applies a primitive whose first operand is this term.
     pub fn apply(self, op: Op, others: &[Self]) -> Self {
         let operands: Operands =

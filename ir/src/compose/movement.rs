@@ -1,7 +1,7 @@
 //! Primitives that only move elements.
 
 use super::Term;
-use crate::graph::{Op, Region, View, Walk};
+use crate::graph::{Op, Reduction, Region, View, Walk};
 use crate::types::{Axes, Shape, TensorType};
 
 /// The shape that both broadcast to, if there is one.
@@ -95,6 +95,14 @@ impl<'t> Term<'t> {
         self.slice(axis, size.saturating_sub(1), size, -1)
     }
 
+    /// Moves the elements `by` places towards the end of `axis`, and fills the start with `fill`.
+    pub fn shift(self, axis: usize, by: usize, fill: f64) -> Self {
+        let mut start = Axes::from_elem(0, self.rank());
+        start[axis] = by.min(self.size(axis));
+        let kept = self.narrow(axis, 0, self.size(axis) - start[axis]);
+        self.filled(fill).assemble([(Region::dense(&start), kept)])
+    }
+
     /// A view if only axes of size 1 come or go, since kernels fuse through views.
     pub fn reshape(self, shape: &[usize]) -> Self {
         let own = self.shape();
@@ -137,11 +145,22 @@ impl<'t> Term<'t> {
         self.apply(Op::Gather { axis }, &[index])
     }
 
-    pub fn scatter_add(self, axis: usize, index: Self, updates: Self) -> Self {
+    /// With no `combine`, an update replaces its element.
+    pub fn scatter(
+        self,
+        axis: usize,
+        index: Self,
+        updates: Self,
+        combine: Option<Reduction>,
+    ) -> Self {
         if self.size(axis) == 0 {
             return self.copy().tied_to(updates);
         }
-        self.apply(Op::ScatterAdd { axis }, &[index, updates])
+        self.apply(Op::Scatter { axis, combine }, &[index, updates])
+    }
+
+    pub fn scatter_add(self, axis: usize, index: Self, updates: Self) -> Self {
+        self.scatter(axis, index, updates, Some(Reduction::Sum))
     }
 
     /// The slices of `axis` that the vector `index` names.

@@ -51,8 +51,23 @@ impl Term<'_> {
         self.reduce(Reduction::Min, axes)
     }
 
+    pub fn prod(self, axes: &[usize]) -> Self {
+        self.reduce(Reduction::Product, axes)
+    }
+
+    pub fn cumulative(self, kind: Reduction, axis: usize) -> Self {
+        self.apply(Op::Cumulative { kind, axis }, &[])
+    }
+
     pub fn cumsum(self, axis: usize) -> Self {
-        self.apply(Op::CumSum { axis }, &[])
+        self.cumulative(Reduction::Sum, axis)
+    }
+
+    /// Where along `axis` each element of this term's running maximum or minimum comes from. Of
+    /// equal elements it is the last.
+    pub fn sources_of(self, running: Self, axis: usize) -> Self {
+        let leads = self.eq(running) | self.is_nan();
+        leads.select(self.positions(axis), 0).cumulative(Reduction::Max, axis)
     }
 
     /// `labels` are those of this term, of `right` and of the result.

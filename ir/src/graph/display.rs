@@ -23,6 +23,7 @@ impl Display for Graph {
         for check in &self.checks {
             match check.rule {
                 Rule::Finite => writeln!(f, "check {} finite", check.value)?,
+                Rule::Never(what) => writeln!(f, "check {} never {what}", check.value)?,
                 Rule::InRange { low, high, ignored } => {
                     let ignored = ignored.map(|index| format!(" or {index}")).unwrap_or_default();
                     writeln!(f, "check {} in {low}..{high}{ignored}", check.value)?;
@@ -50,7 +51,7 @@ impl Display for Op {
             Self::MulAdd => f.write_str("mul_add"),
             Self::AllReduce => f.write_str("all_reduce"),
             Self::Reduce { kind, axes } => write!(f, "reduce_{}{axes:?}", name(kind)),
-            Self::CumSum { axis } => write!(f, "cumsum[{axis}]"),
+            Self::Cumulative { kind, axis } => write!(f, "cumulative_{}[{axis}]", name(kind)),
             Self::Argsort { axis, descending: false } => write!(f, "argsort[{axis}]"),
             Self::Argsort { axis, descending: true } => write!(f, "argsort_descending[{axis}]"),
             Self::View(view) => write!(f, "view{view}"),
@@ -75,7 +76,10 @@ impl Display for Op {
                 conv.groups
             ),
             Self::Gather { axis } => write!(f, "gather[{axis}]"),
-            Self::ScatterAdd { axis } => write!(f, "scatter_add[{axis}]"),
+            Self::Scatter { axis, combine: None } => write!(f, "scatter[{axis}]"),
+            Self::Scatter { axis, combine: Some(kind) } => {
+                write!(f, "scatter_{}[{axis}]", name(kind))
+            }
         }
     }
 }

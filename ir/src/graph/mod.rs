@@ -90,6 +90,8 @@ pub enum Rule {
     InRange { low: i64, high: i64, ignored: Option<i64> },
     /// Neither NaN nor infinite.
     Finite,
+    /// An `i64` that is 0 unless the operation met what the text says, such as "divided by zero".
+    Never(&'static str),
 }
 
 #[derive(Clone, Debug, Default)]

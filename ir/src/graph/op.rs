@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Region, SlotId, View};
-use crate::types::{Axes, Data, Scalar};
+use crate::types::{Axes, DType, Data, Scalar};
 
 /// What a node computes. The result's type is on the node. Nothing broadcasts implicitly.
 /// Large settings are boxed, since every pass walks all the nodes.
@@ -38,8 +38,9 @@ pub enum Op {
         kind: Reduction,
         axes: Axes<usize>,
     },
-    /// The running sum along `axis`.
-    CumSum {
+    /// Each element combined with all that come before it along `axis`, as in `cumsum`.
+    Cumulative {
+        kind: Reduction,
         axis: usize,
     },
     /// The positions that would sort `axis`. Stable, and NaN is the largest value.
@@ -70,9 +71,11 @@ pub enum Op {
     Gather {
         axis: usize,
     },
-    /// `[base, index, updates]`: adds to `base` where `Gather` would read, in row-major order.
-    ScatterAdd {
+    /// `[base, index, updates]`: combines each update into `base` where `Gather` would read, in
+    /// row-major order. With no `combine` it replaces, so the last of several updates stays.
+    Scatter {
         axis: usize,
+        combine: Option<Reduction>,
     },
 }
 
@@ -94,11 +97,11 @@ impl Op {
             Self::Iota { .. } | Self::Random { .. } => Class::Constant,
             Self::Unary(_) | Self::Binary(_) | Self::Compare(_) => Class::Elementwise,
             Self::Select | Self::Cast | Self::MulAdd => Class::Elementwise,
-            Self::Reduce { .. } | Self::CumSum { .. } => Class::Reduction,
+            Self::Reduce { .. } | Self::Cumulative { .. } => Class::Reduction,
             Self::Argsort { .. } | Self::AllReduce => Class::Reduction,
             Self::View(_) | Self::Reshape | Self::Assemble(_) | Self::Again => Class::Movement,
             Self::Einsum(_) | Self::Conv(..) => Class::Product,
-            Self::Gather { .. } | Self::ScatterAdd { .. } => Class::Index,
+            Self::Gather { .. } | Self::Scatter { .. } => Class::Index,
         }
     }
 }
@@ -123,8 +126,8 @@ pub enum Unary {
     Erf,
 }
 
-/// `And` and `Or` take `bool`, `Pow` takes floats, and the rest take floats and integers.
-/// Integers wrap.
+/// `And` and `Or` take `bool`, `Pow` and `Rem` take floats, and the rest take floats and
+/// integers. Integers wrap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Binary {
     Add,
@@ -137,6 +140,8 @@ pub enum Binary {
     /// NaN if either operand is.
     Min,
     Pow,
+    /// C's `fmod`: exact, and with the sign of the dividend.
+    Rem,
     And,
     Or,
 }
@@ -154,8 +159,32 @@ pub enum Compare {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reduction {
     Sum,
+    Product,
     Max,
     Min,
+}
+
+impl Reduction {
+    /// How it combines two elements.
+    pub fn binary(self) -> Binary {
+        match self {
+            Self::Sum => Binary::Add,
+            Self::Product => Binary::Mul,
+            Self::Max => Binary::Max,
+            Self::Min => Binary::Min,
+        }
+    }
+
+    /// What it gives for no elements.
+    pub fn identity(self, dtype: DType) -> Scalar {
+        let value = match self {
+            Self::Sum => 0.0,
+            Self::Product => 1.0,
+            Self::Max => f64::NEG_INFINITY,
+            Self::Min => f64::INFINITY,
+        };
+        Scalar::from_f64(dtype, value)
+    }
 }
 
 /// A label for each axis of the operands and of the result; those that the result lacks are

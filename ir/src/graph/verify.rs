@@ -22,8 +22,8 @@ impl Graph {
             Op::Literal(data) => Some(data.ty().clone()),
             Op::Fill(_) | Op::Iota { .. } | Op::Random { .. } | Op::Cast => None,
             Op::View(_) | Op::Reshape | Op::Conv(..) => None,
-            Op::Unary(_) | Op::Binary(_) | Op::MulAdd | Op::CumSum { .. } => ty(0).cloned(),
-            Op::Assemble(_) | Op::Again | Op::AllReduce | Op::ScatterAdd { .. } => ty(0).cloned(),
+            Op::Unary(_) | Op::Binary(_) | Op::MulAdd | Op::Cumulative { .. } => ty(0).cloned(),
+            Op::Assemble(_) | Op::Again | Op::AllReduce | Op::Scatter { .. } => ty(0).cloned(),
             Op::Compare(_) => with(DType::Bool),
             Op::Argsort { .. } => with(DType::I64),
             Op::Select => ty(1).cloned(),
@@ -78,7 +78,7 @@ impl Graph {
             }
         }
         let misapplied = self.checks.iter().find(|check| match check.rule {
-            Rule::InRange { .. } => self.dtype(check.value) != DType::I64,
+            Rule::InRange { .. } | Rule::Never(_) => self.dtype(check.value) != DType::I64,
             Rule::Finite => !self.dtype(check.value).is_float(),
         });
         misapplied.map_or(Ok(()), |check| fault(check.value, "its check is for another type"))
@@ -97,7 +97,7 @@ impl Graph {
             (Op::Unary(Unary::Neg | Unary::Abs), [_]) => !boolean,
             (Op::Unary(_) | Op::AllReduce, [_]) => float,
             (Op::Binary(Binary::And | Binary::Or), [a, b]) => a == b && boolean,
-            (Op::Binary(Binary::Pow), [a, b]) => a == b && float,
+            (Op::Binary(Binary::Pow | Binary::Rem), [a, b]) => a == b && float,
             (Op::Binary(_), [a, b]) => a == b && !boolean,
             (Op::Compare(Compare::Eq | Compare::Ne), [a, b]) => a == b,
             (Op::Compare(_), [a, b]) => a == b && a.dtype != DType::Bool,
@@ -109,7 +109,7 @@ impl Graph {
             (Op::Reduce { axes, .. }, [a]) => {
                 axes.is_sorted_by(|a, b| a < b) && axes.iter().all(|&n| n < a.rank()) && !boolean
             }
-            (Op::CumSum { axis } | Op::Argsort { axis, .. }, [a]) => {
+            (Op::Cumulative { axis, .. } | Op::Argsort { axis, .. }, [a]) => {
                 *axis < a.rank() && a.dtype != DType::Bool
             }
             (Op::View(view), [a]) => a.dtype == ty.dtype && view_fits(view, &a.shape, &ty.shape),
@@ -136,10 +136,10 @@ impl Graph {
                 alike && conv_fits(conv, &image.shape, &weight.shape, &features.shape)
             }
             (Op::Gather { axis }, [source, index]) => indexes(index, source, *axis),
-            (Op::ScatterAdd { axis }, [base, index, updates]) => {
+            (Op::Scatter { axis, combine }, [base, index, updates]) => {
                 indexes(index, base, *axis)
                     && **updates == TensorType::new(base.dtype, &index.shape)
-                    && !boolean
+                    && (!boolean || combine.is_none())
             }
             _ => false,
         }

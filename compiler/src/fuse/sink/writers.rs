@@ -49,11 +49,13 @@ impl Sinker<'_> {
                     (Mapped { value: operand, map }, Mapped { value, map: target });
                 self.add_sink(group, role, source, target, How::Reduce(*kind));
             }
-            &Op::CumSum { axis } => {
+            &Op::Cumulative { kind, axis } => {
                 let (group, map) = self.open(at, value, &node.ty.shape, value);
                 let along = map.walks.iter().position(|&walk| walk == Some(Walk { axis, step: 1 }));
-                let how =
-                    How::CumSum(along.expect("simplify removes a running sum of one element"));
+                let how = How::Cumulative(
+                    kind,
+                    along.expect("simplify removes a running sum of one element"),
+                );
                 self.add_sink(
                     group,
                     Role::Alone,
@@ -62,15 +64,18 @@ impl Sinker<'_> {
                     how,
                 );
             }
-            &Op::ScatterAdd { axis } => {
+            &Op::Scatter { axis, combine } => {
                 self.add_base(position(value, Slot::Node), value);
                 let (index, updates) = (node.operands[1], node.operands[2]);
                 let (group, map) =
                     self.open(position(value, Slot::Piece), value, graph.shape(updates), updates);
                 let epoch = self.epochs[value.index()];
                 self.demand(index, Demand { group, map: Some(map.clone()), epoch });
-                let how =
-                    How::ScatterAdd { index: Mapped { value: index, map: map.clone() }, axis };
+                let how = How::Scatter {
+                    index: Mapped { value: index, map: map.clone() },
+                    axis,
+                    combine,
+                };
                 self.add_sink(
                     group,
                     Role::Alone,

@@ -227,8 +227,8 @@ fn nest_uses(nest: &Nest) -> Result<Vec<Use>, FaultKind> {
             Use { writes: true, ..Use::strided(&store.access, &nest.extents, value.dtype)? };
         uses.push(match &store.mode {
             Mode::Write => plain.pointwise(),
-            Mode::Reduce { .. } | Mode::CumSum { .. } => plain,
-            Mode::ScatterAdd(indirect) => plain.indirect(indirect),
+            Mode::Reduce { .. } | Mode::Cumulative { .. } => plain,
+            Mode::Scatter(indirect, _) => plain.indirect(indirect),
         });
     }
     Ok(uses)

@@ -3,6 +3,8 @@
 mod plan;
 mod reduce;
 
+use graphc_ir::DType;
+use graphc_ir::graph::Reduction;
 use graphc_ir::types::Axes;
 
 use self::plan::Plan;
@@ -11,8 +13,8 @@ use super::body::{Body, Known, Values};
 use super::tiling::{Point, points};
 use super::writer::{Motion, Writer};
 use super::{analysis, normal};
-use crate::form::Nest;
-use crate::vector::{Ty, Width};
+use crate::form::{Mode, Nest};
+use crate::vector::Width;
 
 /// Writes the loops of a nest whose arguments are the writer's pointers.
 pub fn write(writer: &mut Writer, nest: &Nest) {
@@ -21,9 +23,9 @@ pub fn write(writer: &mut Writer, nest: &Nest) {
     let plan = Plan::new(&nest, writer.code.format());
     let (body, motion) = (Body::new(&nest, plan.vector), Motion::new(analysis::accesses(&nest)));
     let loops = Loops { nest: &nest, plan, body, motion };
-    match nest.running_axis() {
-        Some(_) => loops.write_running_sum(writer),
-        None => loops.write_with_reductions(writer),
+    match nest.stores.first().map(|store| store.mode) {
+        Some(Mode::Cumulative { kind, .. }) => loops.write_cumulative(writer, kind),
+        _ => loops.write_with_reductions(writer),
     }
 }
 
@@ -87,21 +89,21 @@ impl Loops<'_> {
         }
     }
 
-    fn write_running_sum(&self, writer: &mut Writer) {
+    fn write_cumulative(&self, writer: &mut Writer, kind: Reduction) {
         let (store, tile) = (&self.nest.stores[0], &self.plan.tile);
-        let ty = Ty::from(self.nest.body[store.value.index()].dtype);
-        let widens = ty == Ty::F32 && writer.code.format().width == Width::Scalar;
-        let sum_type = if widens { Ty::F64 } else { ty };
+        let dtype = self.nest.body[store.value.index()].dtype;
+        let widens = dtype == DType::F32 && writer.code.format().width == Width::Scalar;
+        let total_type = if widens { DType::F64 } else { dtype };
         let (others, running) = self.plan.order.split_at(self.plan.order.len() - 1);
         self.walk(writer, others, self.whole(), tile, &mut |writer, line| {
-            let zero = writer.code.bits(sum_type, 0);
-            let sum = writer.code.variable(zero);
+            let identity = writer.code.constant(kind.identity(total_type));
+            let total = writer.code.variable(identity);
             self.walk(writer, running, line, tile, &mut |writer, part| {
                 self.tile(writer, part, |writer, point, values| {
-                    let term = writer.code.cast(sum_type, values.lanes(store.value));
-                    let next = writer.code.add(sum, term);
-                    writer.code.assign(sum, next);
-                    let rounded = writer.code.cast(ty, sum);
+                    let term = writer.code.cast(total_type.into(), values.lanes(store.value));
+                    let next = writer.code.combine(kind, total, term);
+                    writer.code.assign(total, next);
+                    let rounded = writer.code.cast(dtype.into(), total);
                     self.body.write(writer, store, point, rounded);
                 });
             });

@@ -5,7 +5,7 @@ use graphc_ir::graph::Reduction;
 use graphc_ir::types::Axes;
 
 use super::{Loops, Region};
-use crate::form::{Mode, Store, neutral};
+use crate::form::{Mode, Store};
 use crate::nest::analysis::{self, AxisSet, contains};
 use crate::nest::body::address;
 use crate::nest::tiling::{Point, grow, points, tile_count};
@@ -41,7 +41,7 @@ impl Loops<'_> {
         let reducers = self.nest.stores.iter().filter_map(|store| {
             let Mode::Reduce { kind, resume } = store.mode else { return None };
             let dtype = self.nest.body[store.value.index()].dtype;
-            Some(Reducer { store, kind, resume, identity: neutral(kind, dtype), ty: dtype.into() })
+            Some(Reducer { store, kind, resume, identity: kind.identity(dtype), ty: dtype.into() })
         });
         let (order, reduced) = (&self.plan.order, analysis::reduced_axes(self.nest));
         let (kept, axes) = order.split_at(order.len() - reduced.count_ones() as usize);

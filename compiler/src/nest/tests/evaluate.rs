@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use crate::form::{Access, ExprId, ExprKind, Indirect, Mode, Nest, Product};
 use crate::interpret::elementwise;
-use graphc_ir::graph::{Binary, Op, Reduction};
+use graphc_ir::graph::{Op, Reduction};
 use graphc_ir::{DType, Scalar, random};
 
 use super::case::Argument;
@@ -21,25 +21,22 @@ pub fn evaluate(nest: &Nest, arguments: &[Argument], arrays: &mut [Vec<Scalar>])
             let (value, (array, index)) =
                 (values[store.value.index()], memory.place(&store.access, point));
             let array = &mut memory.arrays[array];
-            let combine = |op, old| elementwise(&Op::Binary(op), &[old, value], value.dtype());
+            let combine = |kind: Reduction, old| {
+                elementwise(&Op::Binary(kind.binary()), &[old, value], value.dtype())
+            };
             match store.mode {
                 Mode::Reduce { kind, resume }
                     if !started.insert((store.access.arg, index)) || resume =>
                 {
-                    let op = match kind {
-                        Reduction::Sum => Binary::Add,
-                        Reduction::Max => Binary::Max,
-                        Reduction::Min => Binary::Min,
-                    };
-                    array[index] = combine(op, array[index]);
+                    array[index] = combine(kind, array[index]);
                 }
-                Mode::CumSum { axis } if point[axis] > 0 => {
+                Mode::Cumulative { kind, axis } if point[axis] > 0 => {
                     let before = index.wrapping_add_signed(-store.access.strides[axis]);
-                    array[index] = combine(Binary::Add, array[before]);
+                    array[index] = combine(kind, array[before]);
                 }
-                Mode::ScatterAdd(indirect) => {
+                Mode::Scatter(indirect, kind) => {
                     let index = displace(index, indirect, &values);
-                    array[index] = combine(Binary::Add, array[index]);
+                    array[index] = kind.map_or(value, |kind| combine(kind, array[index]));
                 }
                 _ => array[index] = value,
             }

@@ -178,12 +178,18 @@ impl Case {
         case
     }
 
+    /// Only integers are multiplied, since their product does not depend on its order.
+    fn combiner(&mut self, dtype: DType) -> Reduction {
+        let other = if dtype == I64 { Reduction::Product } else { Reduction::Sum };
+        self.pick(&[Reduction::Sum, other, Reduction::Max, Reduction::Min])
+    }
+
     pub fn reduction(seed: u64) -> Self {
         let (mut case, value, dtype) = Self::with_value(seed);
         let kept = case.some_axes(2);
         for _ in 0..case.pick(&[1, 1, 2, 3]) {
             let value = case.arithmetic(value, 1);
-            let kind = case.pick(&[Reduction::Sum, Reduction::Sum, Reduction::Max, Reduction::Min]);
+            let kind = case.combiner(dtype);
             let (access, resume) = (case.access(dtype, &kept), case.one_in(3));
             case.store(value, access, Mode::Reduce { kind, resume });
         }
@@ -199,10 +205,14 @@ impl Case {
         let rank = case.nest.extents.len();
         if rank > 0 && case.one_in(2) {
             let (access, axis) = (case.access(dtype, &case.all_axes()), case.below(rank));
-            case.store(value, access, Mode::CumSum { axis });
+            let kind = case.combiner(dtype);
+            case.store(value, access, Mode::Cumulative { kind, axis });
         } else {
-            let (access, indirect) = case.indirect(dtype);
-            case.store(value, access, Mode::ScatterAdd(indirect));
+            let replaces = case.one_in(3);
+            let value = if replaces && case.one_in(3) { case.condition(value) } else { value };
+            let (access, indirect) = case.indirect(case.nest.body[value.index()].dtype);
+            let combine = (!replaces).then(|| case.combiner(dtype));
+            case.store(value, access, Mode::Scatter(indirect, combine));
         }
         case
     }

@@ -7,10 +7,12 @@
 mod exponential;
 mod logarithm;
 mod random;
+mod remainder;
 mod trigonometric;
 
 pub(super) use self::exponential::{erf, exp, expm1, tanh};
 pub(super) use self::logarithm::{log, log1p, pow};
+pub(super) use self::remainder::fmod;
 pub(super) use self::trigonometric::{cos, sin};
 use super::{Builder, Op, Ty, Vreg};
 

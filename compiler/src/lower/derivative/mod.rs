@@ -1,10 +1,14 @@
 //! The derivative of each primitive, written in primitives.
 
+mod combining;
+
 use std::f64::consts::FRAC_2_SQRT_PI;
 
 use graphc_ir::compose::Term;
-use graphc_ir::graph::{Binary, ConvForm, Einsum, Node, Op, Reduction, Region, Unary, View, Walk};
+use graphc_ir::graph::{Binary, ConvForm, Einsum, Node, Op, Region, Unary, View, Walk};
 use graphc_ir::types::{Axes, Shape};
+
+use self::combining::{of_cumulative, of_reduction, of_scatter};
 
 /// The gradient of operand `position` of `node`, whose result is `y` with the gradient `g`.
 /// That operand holds floats. `None` stands for zeros.
@@ -17,12 +21,8 @@ pub fn of_operand<'t>(node: &Node, position: usize, y: Term<'t>, g: Term<'t>) ->
         Op::Select if position == 1 => operand(0).select(g, 0.0),
         Op::Select => g.replace(operand(0), 0.0),
         Op::Cast => g.cast(x.dtype()),
-        Op::Reduce { kind: Reduction::Sum, axes } => g.repeat_along(&x.shape(), axes),
-        Op::Reduce { axes, .. } => {
-            let winners = x.eq(y.repeat_along(&x.shape(), axes)).cast(x.dtype());
-            (g / winners.sum(axes)).repeat_along(&x.shape(), axes) * winners
-        }
-        Op::CumSum { axis } => g.flip(*axis).cumsum(*axis).flip(*axis),
+        Op::Reduce { kind, axes } => of_reduction(*kind, axes, x, y, g),
+        Op::Cumulative { kind, axis } => of_cumulative(*kind, *axis, x, y, g),
         Op::View(view) => unview(view, &x.shape(), g),
         Op::Reshape => g.reshape(&x.shape()),
         Op::Assemble(regions) if position == 0 => {
@@ -53,8 +53,9 @@ pub fn of_operand<'t>(node: &Node, position: usize, y: Term<'t>, g: Term<'t>) ->
             first.conv(second, form, **conv, &x.shape())
         }
         Op::Gather { axis } => x.filled(0.0).scatter_add(*axis, operand(1), g),
-        Op::ScatterAdd { .. } if position == 0 => g,
-        Op::ScatterAdd { axis } => g.gather(*axis, operand(1)),
+        Op::Scatter { axis, combine } => {
+            of_scatter(*combine, *axis, position == 0, [0, 1, 2].map(operand), y, g)
+        }
         Op::Slot(_) | Op::Fill(_) | Op::Literal(_) | Op::Iota { .. } | Op::Random { .. } => {
             return None;
         }
@@ -98,6 +99,8 @@ fn binary<'t>(
         Binary::Min => g.replace(a.eq(b), g * 0.5).replace(own.gt(other), 0.0),
         Binary::Pow if left => (g * (b * a.pow(b - 1.0))).replace(b.eq(0.0), 0.0),
         Binary::Pow => g * (y * a.log()).replace(a.eq(0.0) & b.ge(0.0), 0.0),
+        Binary::Rem if left => g,
+        Binary::Rem => g * ((y - a) / b).round(),
         Binary::And | Binary::Or => unreachable!("booleans have no gradient"),
     }
 }
