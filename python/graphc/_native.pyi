@@ -1,0 +1,5 @@
+__version__: str
+
+# src/command.rs
+
+def run_command(arguments: list[str]) -> int: ...

@@ -1,0 +1,16 @@
+//! `graphc._native`, the extension module of the Python package. Its stubs are in
+//! `graphc/_native.pyi`.
+
+#![cfg(feature = "extension")]
+
+mod command;
+mod error;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    command::register(module)?;
+    Ok(())
+}
