@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::diagnostic::{Code, Diagnostic};
+use crate::diagnostic::{Code, Diagnostic, Idiom};
 use crate::limits::{MAX_ELEMENTS, MAX_RANK, MAX_WINDOW, fits};
 use crate::program::{Arg, Arguments};
 use crate::span::Span;
@@ -11,6 +11,12 @@ use crate::types::{Axes, DType, Scalar, Shape};
 /// A diagnostic that still lacks its place. Its message continues the name of what was called.
 pub type Mistake = Box<Diagnostic>;
 pub type Result<T> = std::result::Result<T, Mistake>;
+
+/// A mistake that converting `what` to `dtype` mends.
+pub fn unconverted(message: String, what: &str, dtype: DType) -> Mistake {
+    let help = format!("convert {what} with");
+    mistake(Code::Type, message).suggest(&help, Idiom::Convert(dtype)).into()
+}
 
 pub(crate) fn mistake(code: Code, message: String) -> Mistake {
     Box::new(Diagnostic::new(code, Span::default(), message))
@@ -312,7 +318,7 @@ pub(crate) fn element(arg: &Arg, dtype: DType) -> Result<Option<Scalar>> {
         (&Arg::Float(value), DType::F32 | DType::F64) => Scalar::from_f64(dtype, value),
         (Arg::Int(_) | Arg::Float(_), _) => {
             let message = format!("cannot use {} beside `{dtype}` elements", describe(arg));
-            return Err(mistake(Code::Type, message).help("convert them with `to(x, f32)`").into());
+            return Err(unconverted(message, "them", DType::F32));
         }
         _ => return Ok(None),
     }))

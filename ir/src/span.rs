@@ -3,7 +3,16 @@
 use std::fmt;
 use std::sync::Arc;
 
-/// Where the user wrote something: a line of Rust or of a `.gir` file.
+/// What the user writes, and so what a help is written in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Language {
+    #[default]
+    Gir,
+    Rust,
+    Python,
+}
+
+/// Where the user wrote something.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Span {
     pub file: Arc<str>,
@@ -15,6 +24,9 @@ pub struct Span {
     pub length: u32,
     /// The `nn` module that was running, such as `net.blocks.3.attn`.
     pub module: Option<Arc<str>>,
+    pub language: Language,
+    /// Tells apart the call stacks that lead to one line of Python. The front end numbers them.
+    pub stack: u32,
 }
 
 impl fmt::Display for Span {

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use graphc_ir::diagnostic::{Code, Diagnostic};
 use graphc_ir::program::{Arg, Arguments, Builder, DeclId, DeclKind, Declaration};
 use graphc_ir::program::{LocalId, Operand, OptimizerId, Program};
-use graphc_ir::{Data, Span, TensorType};
+use graphc_ir::{Data, Language, Span, TensorType};
 
 use super::scopes::Scopes;
 use super::{Give, Given};
@@ -154,7 +154,14 @@ impl Recorder {
     fn span(&mut self, at: Caller) -> Span {
         let file = self.files.entry(at.file()).or_insert_with(|| at.file().into()).clone();
         let module = self.scopes.module.clone();
-        Span { file, line: at.line(), column: at.column(), length: 0, module }
+        Span {
+            file,
+            line: at.line(),
+            column: at.column(),
+            module,
+            language: Language::Rust,
+            ..Span::default()
+        }
     }
 
     fn arguments(

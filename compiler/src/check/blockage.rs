@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use graphc_ir::diagnostic::{Change, Diagnostic, Edit};
+use graphc_ir::ops::autograd::Kind;
 
 use super::Checker;
 use super::history::NodeId;
@@ -50,7 +51,7 @@ impl Checker<'_> {
     pub(super) fn unblock(&self, mut found: Diagnostic, blockage: &Blockage) -> Diagnostic {
         let (flow, Blockage { param, stops, state }) = (self.flow, blockage);
         let (param, stops) = (flow.describe(*param), BTreeSet::from_iter(stops.iter().copied()));
-        let is_detach = |&stop: &NodeId| flow.operation_name(stop) == "detach";
+        let is_detach = |&stop: &NodeId| flow[stop].kind == Kind::Detach;
         for stop in stops.iter().take(2) {
             let message = match is_detach(stop) {
                 true => format!("the gradient of {param} is cut here"),

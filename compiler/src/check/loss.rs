@@ -1,11 +1,12 @@
 //! `constant-loss`, `detached-loss` and `no-history`: a pass lacks a history that it needs.
 
 use graphc_ir::diagnostic::{Change, Code, Diagnostic, Edit};
-use graphc_ir::program::{Action, Arg, DeclKind, Operand};
+use graphc_ir::ops::autograd::Kind;
+use graphc_ir::program::{DeclKind, Operand};
 
 use super::Checker;
 use super::blockage::Blockage;
-use super::history::{Maker, NodeId, Pass, Search};
+use super::history::{NodeId, Pass, Search};
 use super::words::{is_traced, or_allow};
 
 /// What an operation is to the sum of terms that a loss may be.
@@ -91,17 +92,9 @@ impl Checker<'_> {
     }
 
     fn part(&self, node: NodeId) -> Part {
-        let Maker::Statement(_) = self.flow[node].maker else { return Part::Term };
-        let Some(Action::Call { operation, arguments }) =
-            self.flow.operation(node).map(|s| &s.action)
-        else {
-            return Part::Term;
-        };
-        match (operation.name, &arguments.positional[..]) {
-            ("add" | "sub", _) => Part::Sum,
-            ("neg", _) => Part::Scaling,
-            ("mul", [Arg::Int(_) | Arg::Float(_), _]) => Part::Scaling,
-            ("mul" | "div", [_, Arg::Int(_) | Arg::Float(_)]) => Part::Scaling,
+        match self.flow[node].kind {
+            Kind::Add | Kind::Subtract => Part::Sum,
+            Kind::Scale => Part::Scaling,
             _ => Part::Term,
         }
     }

@@ -30,7 +30,7 @@ pub fn agree<'a, T>(items: &[T], one: &'a str, several: &'a str) -> &'a str {
 
 /// Whether the span is in Rust, for which a help spells its edit out in words.
 pub fn is_traced(span: &Span) -> bool {
-    span.length == 0
+    span.language != graphc_ir::Language::Gir
 }
 
 /// Nothing for `.gir`, where the edit is shown on the source.

@@ -6,23 +6,6 @@ use graphc_ir::graph::Rule;
 use graphc_ir::program::{Action, Arg, Init, Operand, Program, Statement};
 use rustc_hash::FxHashSet;
 
-/// Besides those that only move or add elements, the operations that a mask's infinities pass.
-const KEEP_MASKS: &[&str] = &[
-    "mul",
-    "div",
-    "where",
-    "masked_fill",
-    "maximum",
-    "minimum",
-    "log_softmax",
-    "detach",
-    "full",
-    "full_like",
-    "tensor",
-    "gather",
-    "index_select",
-];
-
 pub struct Finite {
     /// Tensors that may be infinite on purpose, which are checked only for NaN.
     masks: FxHashSet<Operand>,
@@ -54,9 +37,7 @@ impl Finite {
             _ => {}
         });
         match statement.action {
-            Action::Call { operation, .. } => {
-                mask &= !operation.saves || KEEP_MASKS.contains(&name)
-            }
+            Action::Call { operation, .. } => mask &= operation.keeps_masks(),
             Action::Assign { target, .. } if mask => {
                 _ = self.masks.insert(Operand::Declared(target))
             }

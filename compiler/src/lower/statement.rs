@@ -147,6 +147,9 @@ impl<'a, 't> Lowering<'a, 't> {
                 }
                 return Ok(composed.results.into_vec());
             }
+            Action::Opaque(ref call) => {
+                return Err(format!("`{}` was only recorded, so it cannot be compiled", call.name));
+            }
             Action::Read(declared) => {
                 // Each read of a parameter is a snapshot of its own, which `grad` can tell from the others.
                 let (value, is_param) =

@@ -57,6 +57,7 @@ codes! {
     NeverZeroed = "never-zeroed", Warning;
     LateClip = "late-clip", Warning;
     LeakedHistory = "leaked-history", Warning;
+    UnusedTarget = "unused-target", Warning;
 }
 
 impl Code {

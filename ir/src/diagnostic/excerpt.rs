@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::span::Span;
+use crate::span::{Language, Span};
 use crate::text;
 
 /// A line of up to this many bytes is shown whole.
@@ -14,7 +14,10 @@ const GAP: &str = "...";
 /// The bytes of `line` to underline for `span`.
 pub fn underline(span: &Span, line: &str) -> Range<usize> {
     let range = text::bytes_of(span, line);
-    if span.length > 0 { range } else { range.start..range.start + rust_call(&line[range.start..]) }
+    match span.language {
+        Language::Rust => range.start..range.start + rust_call(&line[range.start..]),
+        Language::Gir | Language::Python => range,
+    }
 }
 
 /// Rust gives only where a call starts. This takes its name, and its arguments if they close.

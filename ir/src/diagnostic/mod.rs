@@ -3,12 +3,14 @@
 mod code;
 mod edit;
 mod excerpt;
+mod idiom;
 mod render;
 mod sources;
 mod suggest;
 
 pub use self::code::Code;
 pub use self::edit::{Change, Edit};
+pub use self::idiom::Idiom;
 pub use self::sources::Sources;
 pub use self::suggest::closest;
 use crate::span::Span;
@@ -39,6 +41,8 @@ pub struct Label {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Help {
     pub message: String,
+    /// Ends the message once [`Diagnostic::at`] has said which language it is for.
+    unspelled: Option<Idiom>,
     /// Together they do what the message says to `.gir` text. Empty where no edit is known.
     pub edits: Vec<Edit>,
 }
@@ -102,8 +106,25 @@ impl Diagnostic {
         message: impl Into<String>,
         edits: impl IntoIterator<Item = Edit>,
     ) -> Self {
-        self.helps.push(Help { message: message.into(), edits: edits.into_iter().collect() });
+        let (message, edits) = (message.into(), edits.into_iter().collect());
+        self.helps.push(Help { message, unspelled: None, edits });
         self
+    }
+
+    /// A help that ends in code, for a mistake whose place is not known yet.
+    pub fn suggest(mut self, start: &str, idiom: Idiom) -> Self {
+        self.helps.push(Help { message: start.into(), unspelled: Some(idiom), edits: Vec::new() });
+        self
+    }
+
+    /// Gives a mistake its place, and its helps the language of that place.
+    pub fn at(mut self, span: Span) -> Self {
+        for Help { message, unspelled, .. } in &mut self.helps {
+            if let Some(idiom) = unspelled.take() {
+                *message = format!("{message} `{}`", span.language.spell(&idiom));
+            }
+        }
+        Self { span, ..self }
     }
 
     /// Adds "did you mean" if one of `known` is close to `written`.

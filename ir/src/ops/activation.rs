@@ -2,6 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
+use super::autograd::{Kind, Saves};
 use super::call::same_dtype;
 use super::elementwise::{at_least, at_most, clamp};
 use super::{Call, Operation, op};
@@ -10,21 +11,35 @@ use crate::signature::{Result, refuse};
 
 pub fn operations() -> Vec<Operation> {
     vec![
-        op("relu", "input, inplace=false!", |c| Ok(relu(c.numeric("input")?))),
-        op("relu6", "input, inplace=false!", |c| Ok(between(c.float("input")?, 0.0, 6.0))),
+        op("relu", "input, inplace=false!", |c| Ok(relu(c.numeric("input")?)))
+            .saving(Saves::Output)
+            .piecewise_linear(),
+        op("relu6", "input, inplace=false!", |c| Ok(between(c.float("input")?, 0.0, 6.0)))
+            .saving(Saves::Arguments)
+            .piecewise_linear(),
         op("hardtanh", "input, min_val=-1, max_val=1, inplace=false!", |c| {
             clamp(c, c.numeric("input")?.reached_by_every_order(), "min_val", "max_val")
-        }),
-        op("hardsigmoid", "input, inplace=false!", |c| Ok(hard_sigmoid(c.float("input")?))),
-        op("hardswish", "input, inplace=false!", |c| c.float("input").map(|x| x * hard_sigmoid(x))),
-        op("leaky_relu", "input, negative_slope=0.01, inplace=false!", leaky_relu),
-        op("prelu", "input, weight", prelu),
-        op("elu", "input, alpha=1, inplace=false!", elu),
-        op("gelu", "input, approximate='none'", gelu),
-        op("sigmoid", "input", |c| Ok(sigmoid(c.float("input")?))),
-        op("logsigmoid", "input", |c| Ok(log_sigmoid(c.float("input")?))),
-        op("silu", "input, inplace=false!", |c| Ok(silu(c.float("input")?))),
-        op("softplus", "input, beta=1, threshold=20", softplus),
+        })
+        .saving(Saves::Arguments)
+        .piecewise_linear(),
+        op("hardsigmoid", "input, inplace=false!", |c| Ok(hard_sigmoid(c.float("input")?)))
+            .saving(Saves::Arguments)
+            .piecewise_linear(),
+        op("hardswish", "input, inplace=false!", |c| c.float("input").map(|x| x * hard_sigmoid(x)))
+            .saving(Saves::Arguments),
+        op("leaky_relu", "input, negative_slope=0.01, inplace=false!", leaky_relu)
+            .saving(Saves::Arguments)
+            .piecewise_linear(),
+        op("prelu", "input, weight", prelu).saving(Saves::Arguments).piecewise_linear(),
+        op("elu", "input, alpha=1, inplace=false!", elu).saving(Saves::Arguments),
+        op("gelu", "input, approximate='none'", gelu).saving(Saves::Arguments),
+        op("sigmoid", "input", |c| Ok(sigmoid(c.float("input")?)))
+            .saving(Saves::Output)
+            .of_kind(Kind::Probabilities),
+        op("logsigmoid", "input", |c| Ok(log_sigmoid(c.float("input")?))).saving(Saves::Arguments),
+        op("silu", "input, inplace=false!", |c| Ok(silu(c.float("input")?)))
+            .saving(Saves::Arguments),
+        op("softplus", "input, beta=1, threshold=20", softplus).saving(Saves::Arguments),
     ]
 }
 

@@ -1,5 +1,6 @@
 //! Attention whose derivative computes the weights again, so that no score outlives its tile.
 
+use super::autograd::Saves;
 use super::call::{expanded, ranked};
 use super::creation::dropout_scales;
 use super::product::product;
@@ -18,7 +19,11 @@ const ROW_MULTIPLE: usize = 16;
 
 pub fn operations() -> Vec<Operation> {
     const SIGNATURE: &str = "query, key, value, attn_mask=none, dropout_p=0, is_causal=false, scale=none, enable_gqa=false";
-    vec![op("scaled_dot_product_attention", SIGNATURE, attention)]
+    vec![op("scaled_dot_product_attention", SIGNATURE, attention).saving(Saves::Arguments).but_if(
+        None,
+        |c| c.result.rank() == 2,
+        Saves::Attention,
+    )]
 }
 
 fn attention<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {

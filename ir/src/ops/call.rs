@@ -4,9 +4,8 @@ use std::cell::RefCell;
 use std::ops::{Deref, RangeInclusive};
 
 use crate::compose::{Tape, Term, broadcast_shapes};
-use crate::diagnostic::Code;
 use crate::program::{Arg, DeclId, Operand};
-use crate::signature::{Bound, Result, element, mistake, refuse};
+use crate::signature::{Bound, Result, element, refuse, unconverted};
 use crate::types::{DType, Shape, TensorType};
 
 /// Reads tensor arguments; the others are read through [`Bound`].
@@ -80,8 +79,7 @@ impl<'a, 't> Call<'a, 't> {
         if tensor.dtype() != dtype {
             let message =
                 format!("needs `{dtype}` elements in `{name}`, but was given {}", tensor.ty());
-            let help = format!("convert it with `to(x, {dtype})`");
-            return Err(mistake(Code::Type, message).help(help).into());
+            return Err(unconverted(message, "it", dtype));
         }
         Ok(tensor)
     }
@@ -131,7 +129,7 @@ impl<'a, 't> Call<'a, 't> {
 pub fn floating(tensor: Term<'_>) -> Result<Term<'_>> {
     if !tensor.dtype().is_float() {
         let message = format!("needs floats, but was given {}", tensor.ty());
-        return Err(mistake(Code::Type, message).help("convert it with `to(x, f32)`").into());
+        return Err(unconverted(message, "it", DType::F32));
     }
     Ok(tensor)
 }
@@ -139,7 +137,7 @@ pub fn floating(tensor: Term<'_>) -> Result<Term<'_>> {
 pub fn numeric(tensor: Term<'_>) -> Result<Term<'_>> {
     if tensor.dtype() == DType::Bool {
         let message = format!("needs numbers, but was given {}", tensor.ty());
-        return Err(mistake(Code::Type, message).help("convert it with `to(x, f32)`").into());
+        return Err(unconverted(message, "it", DType::F32));
     }
     Ok(tensor)
 }
@@ -162,8 +160,7 @@ pub fn same_dtype(left: Term, right: Term) -> Result<()> {
             format!("needs one element type, but was given {} and {}", left.ty(), right.ty());
         let wanted =
             if right.dtype().is_float() && !left.dtype().is_float() { right } else { left };
-        let help = format!("convert one with `to(x, {})`", wanted.dtype());
-        return Err(mistake(Code::Type, message).help(help).into());
+        return Err(unconverted(message, "one", wanted.dtype()));
     }
     Ok(())
 }

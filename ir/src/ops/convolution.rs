@@ -1,5 +1,6 @@
 //! Convolutions. One over a line is one over an image of a single row.
 
+use super::autograd::Saves;
 use super::call::{ranked, same_dtype};
 use super::{Call, Operation, op};
 use crate::compose::Term;
@@ -12,10 +13,18 @@ pub fn operations() -> Vec<Operation> {
     const TRANSPOSED: &str =
         "input, weight, bias=none, stride=1, padding=0, output_padding=0, groups=1, dilation=1";
     vec![
-        op("conv1d", PLAIN, |c| convolve(c, 1, ConvForm::Features)),
-        op("conv2d", PLAIN, |c| convolve(c, 2, ConvForm::Features)),
-        op("conv_transpose1d", TRANSPOSED, |c| convolve(c, 1, ConvForm::Image)),
-        op("conv_transpose2d", TRANSPOSED, |c| convolve(c, 2, ConvForm::Image)),
+        op("conv1d", PLAIN, |c| convolve(c, 1, ConvForm::Features))
+            .saving(Saves::Arguments)
+            .never_saving(&["bias"]),
+        op("conv2d", PLAIN, |c| convolve(c, 2, ConvForm::Features))
+            .saving(Saves::Arguments)
+            .never_saving(&["bias"]),
+        op("conv_transpose1d", TRANSPOSED, |c| convolve(c, 1, ConvForm::Image))
+            .saving(Saves::Arguments)
+            .never_saving(&["bias"]),
+        op("conv_transpose2d", TRANSPOSED, |c| convolve(c, 2, ConvForm::Image))
+            .saving(Saves::Arguments)
+            .never_saving(&["bias"]),
     ]
 }
 

@@ -2,6 +2,7 @@
 
 use std::f64::consts::TAU;
 
+use super::autograd::{Checked, Kind, Saves, Sharing};
 use super::call::{floating, numeric, ranked};
 use super::order::argsort;
 use super::{Call, Operation, op};
@@ -15,27 +16,44 @@ pub fn operations() -> Vec<Operation> {
     const SIZED: &str = "size, dtype=none";
     const LIKE: &str = "input, dtype=none";
     vec![
-        op("zeros", SIZED, sized),
-        op("ones", SIZED, |c| Ok(sized(c)?.filled(1.0))),
-        op("full", "size, fill_value, dtype=none", |c| full(c, sized(c)?)),
-        op("zeros_like", LIKE, like),
-        op("ones_like", LIKE, |c| Ok(like(c)?.filled(1.0))),
-        op("full_like", "input, fill_value, dtype=none", |c| full(c, like(c)?)),
-        op("eye", "n, m=none, dtype=none", eye),
-        op("arange", "start, end=none, step=1, dtype=none", arange),
-        op("linspace", "start, end, steps, dtype=none", linspace),
-        op("tensor", "data, dtype=none", tensor),
-        op("rand", SIZED, |c| uniform(sized(c)?)),
-        op("randn", SIZED, |c| normal(sized(c)?)),
-        op("rand_like", LIKE, |c| uniform(like(c)?)),
-        op("randn_like", LIKE, |c| normal(like(c)?)),
-        op("randint", "low, high, size=none, dtype=none", randint),
-        op("multinomial", "input, num_samples, replacement=false", multinomial),
+        op("zeros", SIZED, sized).saving(Saves::NoGradient),
+        op("ones", SIZED, |c| Ok(sized(c)?.filled(1.0))).saving(Saves::NoGradient),
+        op("full", "size, fill_value, dtype=none", |c| full(c, sized(c)?))
+            .saving(Saves::Arguments)
+            .keeping_masks(),
+        op("zeros_like", LIKE, like).saving(Saves::NoGradient).of_kind(Kind::Like),
+        op("ones_like", LIKE, |c| Ok(like(c)?.filled(1.0)))
+            .saving(Saves::NoGradient)
+            .of_kind(Kind::Like),
+        op("full_like", "input, fill_value, dtype=none", |c| full(c, like(c)?))
+            .saving(Saves::NoGradient)
+            .of_kind(Kind::Like)
+            .keeping_masks(),
+        op("eye", "n, m=none, dtype=none", eye).saving(Saves::NoGradient),
+        op("arange", "start, end=none, step=1, dtype=none", arange).saving(Saves::NoGradient),
+        op("linspace", "start, end, steps, dtype=none", linspace).saving(Saves::NoGradient),
+        op("tensor", "data, dtype=none", tensor).saving(Saves::Arguments).keeping_masks(),
+        op("rand", SIZED, |c| uniform(sized(c)?)).saving(Saves::NoGradient),
+        op("randn", SIZED, |c| normal(sized(c)?)).saving(Saves::NoGradient),
+        op("rand_like", LIKE, |c| uniform(like(c)?)).saving(Saves::NoGradient).of_kind(Kind::Like),
+        op("randn_like", LIKE, |c| normal(like(c)?)).saving(Saves::NoGradient).of_kind(Kind::Like),
+        op("randint", "low, high, size=none, dtype=none", randint).saving(Saves::NoGradient),
+        op("multinomial", "input, num_samples, replacement=false", multinomial)
+            .saving(Saves::NoGradient),
         op("dropout", "input, p=0.5, training=true, inplace=false!", |c| {
             let (x, p) = (c.float("input")?, c.fraction("p")?);
             Ok(x * dropout_scales(x, if c.flag("training")? { p } else { 0.0 })?)
-        }),
+        })
+        .saving(Saves::Selection)
+        .but_if(None, drops_nothing, Saves::Nothing)
+        .viewing(|c| if drops_nothing(c) { Sharing::InOrder } else { Sharing::None }),
     ]
+}
+
+/// Then PyTorch's `dropout` returns its argument.
+fn drops_nothing(call: &Checked) -> bool {
+    *call.given.arg("training") == Arg::Bool(false)
+        || call.given.number("p").is_ok_and(|p| p == 0.0)
 }
 
 fn sized<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {

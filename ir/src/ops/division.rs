@@ -1,18 +1,35 @@
 //! Quotients and remainders.
 
+use super::autograd::{Kind, Saves};
 use super::call::floating;
 use super::elementwise::{numbers, trunc};
 use super::{Call, Operation, op};
 use crate::compose::Term;
+use crate::program::Arg;
 use crate::signature::Result;
 use crate::types::DType;
 
 pub fn operations() -> Vec<Operation> {
     vec![
-        op("div", "input, other, rounding_mode=none", div),
-        op("floor_divide", "input, other", |c| numbers(c).map(|(a, b)| floor_divide(a, b))),
-        op("remainder", "input, other", |c| numbers(c).map(|(a, b)| remainder(a, b))),
-        op("fmod", "input, other", |c| numbers(c).map(|(a, b)| fmod(a, b))),
+        op("div", "input, other, rounding_mode=none", div)
+            .saving(Saves::Arguments)
+            .but("input", Saves::Divisor)
+            .but_if(
+                "other",
+                |c| !matches!(c.given.arg("input"), Arg::Tensor(_)),
+                Saves::Intermediate,
+            )
+            .of_kind(Kind::Scale)
+            .keeping_masks(),
+        op("floor_divide", "input, other", |c| numbers(c).map(|(a, b)| floor_divide(a, b)))
+            .saving(Saves::Arguments)
+            .piecewise_constant(),
+        op("remainder", "input, other", |c| numbers(c).map(|(a, b)| remainder(a, b)))
+            .saving(Saves::Arguments)
+            .but("input", Saves::Nothing),
+        op("fmod", "input, other", |c| numbers(c).map(|(a, b)| fmod(a, b)))
+            .saving(Saves::Arguments)
+            .but("input", Saves::Nothing),
     ]
 }
 

@@ -2,6 +2,7 @@
 
 use std::f64::consts::{LOG2_E, LOG10_E};
 
+use super::autograd::{Kind, Saves, Sharing};
 use super::call::{floating, numeric};
 use super::{Call, Operation, op};
 use crate::compose::Term;
@@ -11,41 +12,72 @@ use crate::types::DType;
 
 pub fn operations() -> Vec<Operation> {
     vec![
-        op("add", "input, other, alpha=1", |c| scaled_pair(c).map(|(a, b)| a + b)).saving_nothing(),
-        op("sub", "input, other, alpha=1", |c| scaled_pair(c).map(|(a, b)| a - b)).saving_nothing(),
-        op("mul", "input, other", mul),
-        op("pow", "input, exponent", pow),
-        op("maximum", "input, other", |c| numbers(c).map(|(a, b)| a.max(b))),
-        op("minimum", "input, other", |c| numbers(c).map(|(a, b)| a.min(b))),
-        op("clamp", "input, min=none, max=none", |c| clamp(c, c.numeric("input")?, "min", "max")),
-        op("lerp", "input, end, weight", lerp),
-        op("neg", "input", |c| Ok(-c.numeric("input")?)).saving_nothing(),
-        op("abs", "input", |c| Ok(c.numeric("input")?.abs())),
-        op("sign", "input", |c| Ok(c.numeric("input")?.sign())).saving_nothing(),
-        op("floor", "input", |c| rounded(c, Term::floor)).saving_nothing(),
-        op("ceil", "input", |c| rounded(c, |x| -(-x).floor())).saving_nothing(),
-        op("round", "input, decimals=0!", |c| rounded(c, Term::round)).saving_nothing(),
-        op("trunc", "input", |c| rounded(c, trunc)).saving_nothing(),
-        op("square", "input", |c| Ok(power(c.numeric("input")?, 2.0))),
-        op("reciprocal", "input", |c| Ok(power(c.float("input")?, -1.0))),
-        op("sqrt", "input", |c| Ok(c.float("input")?.sqrt())),
-        op("rsqrt", "input", |c| Ok(rsqrt(c.float("input")?))),
-        op("exp", "input", |c| Ok(c.float("input")?.exp())),
-        op("expm1", "input", |c| Ok(c.float("input")?.expm1())),
-        op("log", "input", |c| Ok(c.float("input")?.log())),
-        op("log1p", "input", |c| Ok(c.float("input")?.log1p())),
-        op("log2", "input", |c| Ok(c.float("input")?.log() * LOG2_E)),
-        op("log10", "input", |c| Ok(c.float("input")?.log() * LOG10_E)),
-        op("sin", "input", |c| Ok(c.float("input")?.sin())),
-        op("cos", "input", |c| Ok(c.float("input")?.cos())),
-        op("tan", "input", |c| c.float("input").map(|x| x.sin() / x.cos())),
-        op("sinh", "input", |c| c.float("input").map(|x| (x.expm1() - (-x).expm1()) * 0.5)),
-        op("cosh", "input", |c| c.float("input").map(|x| (x.exp() + (-x).exp()) * 0.5)),
-        op("tanh", "input", |c| Ok(c.float("input")?.tanh())),
-        op("erf", "input", |c| Ok(c.float("input")?.erf())),
+        op("add", "input, other, alpha=1", |c| scaled_pair(c).map(|(a, b)| a + b))
+            .saving(Saves::Nothing)
+            .of_kind(Kind::Add),
+        op("sub", "input, other, alpha=1", |c| scaled_pair(c).map(|(a, b)| a - b))
+            .saving(Saves::Nothing)
+            .of_kind(Kind::Subtract),
+        op("mul", "input, other", mul).saving(Saves::Factors).of_kind(Kind::Scale).keeping_masks(),
+        op("pow", "input, exponent", pow)
+            .saving(Saves::Arguments)
+            .but("exponent", Saves::ArgumentsAndOutput),
+        op("maximum", "input, other", |c| numbers(c).map(|(a, b)| a.max(b)))
+            .saving(Saves::InertArguments)
+            .keeping_masks(),
+        op("minimum", "input, other", |c| numbers(c).map(|(a, b)| a.min(b)))
+            .saving(Saves::InertArguments)
+            .keeping_masks(),
+        op("clamp", "input, min=none, max=none", |c| clamp(c, c.numeric("input")?, "min", "max"))
+            .saving(Saves::InertArguments),
+        op("lerp", "input, end, weight", lerp)
+            .saving(Saves::Weight)
+            .but_if(None, |c| !matches!(c.given.arg("weight"), Arg::Tensor(_)), Saves::Nothing)
+            .but("weight", Saves::Arguments)
+            .of_kind(Kind::Blend),
+        op("neg", "input", |c| Ok(-c.numeric("input")?))
+            .saving(Saves::Nothing)
+            .of_kind(Kind::Scale),
+        op("abs", "input", |c| Ok(c.numeric("input")?.abs()))
+            .saving(Saves::Arguments)
+            .piecewise_linear(),
+        op("sign", "input", |c| Ok(c.numeric("input")?.sign()))
+            .saving(Saves::Nothing)
+            .piecewise_constant(),
+        op("floor", "input", |c| rounded(c, Term::floor))
+            .saving(Saves::Nothing)
+            .piecewise_constant(),
+        op("ceil", "input", |c| rounded(c, |x| -(-x).floor()))
+            .saving(Saves::Nothing)
+            .piecewise_constant(),
+        op("round", "input, decimals=0!", |c| rounded(c, Term::round))
+            .saving(Saves::Nothing)
+            .piecewise_constant(),
+        op("trunc", "input", |c| rounded(c, trunc)).saving(Saves::Nothing).piecewise_constant(),
+        op("square", "input", |c| Ok(power(c.numeric("input")?, 2.0))).saving(Saves::Arguments),
+        op("reciprocal", "input", |c| Ok(power(c.float("input")?, -1.0))).saving(Saves::Output),
+        op("sqrt", "input", |c| Ok(c.float("input")?.sqrt())).saving(Saves::Output),
+        op("rsqrt", "input", |c| Ok(rsqrt(c.float("input")?))).saving(Saves::Output),
+        op("exp", "input", |c| Ok(c.float("input")?.exp())).saving(Saves::Output),
+        op("expm1", "input", |c| Ok(c.float("input")?.expm1())).saving(Saves::Output),
+        op("log", "input", |c| Ok(c.float("input")?.log())).saving(Saves::Arguments),
+        op("log1p", "input", |c| Ok(c.float("input")?.log1p())).saving(Saves::Arguments),
+        op("log2", "input", |c| Ok(c.float("input")?.log() * LOG2_E)).saving(Saves::Arguments),
+        op("log10", "input", |c| Ok(c.float("input")?.log() * LOG10_E)).saving(Saves::Arguments),
+        op("sin", "input", |c| Ok(c.float("input")?.sin())).saving(Saves::Arguments),
+        op("cos", "input", |c| Ok(c.float("input")?.cos())).saving(Saves::Arguments),
+        op("tan", "input", |c| c.float("input").map(|x| x.sin() / x.cos())).saving(Saves::Output),
+        op("sinh", "input", |c| c.float("input").map(|x| (x.expm1() - (-x).expm1()) * 0.5))
+            .saving(Saves::Arguments),
+        op("cosh", "input", |c| c.float("input").map(|x| (x.exp() + (-x).exp()) * 0.5))
+            .saving(Saves::Arguments),
+        op("tanh", "input", |c| Ok(c.float("input")?.tanh())).saving(Saves::Output),
+        op("erf", "input", |c| Ok(c.float("input")?.erf())).saving(Saves::Arguments),
         op("to", "input, dtype", |c| Ok(c.tensor("input")?.cast(c.dtype("dtype")?)))
-            .saving_nothing(),
-        op("clone", "input", |c| c.tensor("input")).saving_nothing(),
+            .saving(Saves::Nothing)
+            .viewing(|c| if c.keeps_type { Sharing::InOrder } else { Sharing::None })
+            .of_kind(Kind::Rearrange),
+        op("clone", "input", |c| c.tensor("input")).saving(Saves::Nothing).of_kind(Kind::Rearrange),
     ]
 }
 

@@ -1,15 +1,26 @@
 //! Operations that change only where gradients go.
 
+use super::autograd::{Kind, Saves, Sharing};
 use super::{Call, Operation, op};
 use crate::compose::{Derivative, Term};
 use crate::signature::{Result, refuse};
 
 pub fn operations() -> Vec<Operation> {
     vec![
-        op("detach", "input", |c| Ok(c.tensor("input")?.detach())).saving_nothing(),
-        op("requires_grad", "input", |c| c.float("input")).saving_nothing(),
-        op("upstream_gradient", "input", |c| Ok(c.float("input")?.filled(0.0).detach())),
-        op("with_gradient", "input, upstream, inputs, gradients", with_gradient),
+        op("detach", "input", |c| Ok(c.tensor("input")?.detach()))
+            .saving(Saves::NoGradient)
+            .viewing(|_| Sharing::InOrder)
+            .of_kind(Kind::Detach)
+            .keeping_masks(),
+        op("requires_grad", "input", |c| c.float("input"))
+            .saving(Saves::Nothing)
+            .of_kind(Kind::RequiresGrad),
+        op("upstream_gradient", "input", |c| Ok(c.float("input")?.filled(0.0).detach()))
+            .saving(Saves::NoGradient)
+            .of_kind(Kind::Like),
+        op("with_gradient", "input, upstream, inputs, gradients", with_gradient)
+            .saving(Saves::NoGradient)
+            .but("inputs", Saves::Custom),
     ]
 }
 

@@ -1,5 +1,6 @@
 //! Changing the size of images.
 
+use super::autograd::Saves;
 use super::call::ranked;
 use super::shape::repeat_axis;
 use super::{Call, Operation, op};
@@ -11,8 +12,8 @@ use crate::types::{DType, Data, Scalar, TensorType};
 pub fn operations() -> Vec<Operation> {
     const RESIZE: &str = "input, size=none, scale_factor=none, mode='nearest', align_corners=none, recompute_scale_factor=none!, antialias=false!";
     vec![
-        op("pixel_shuffle", "input, upscale_factor", pixel_shuffle).saving_nothing(),
-        op("interpolate", RESIZE, interpolate).saving_nothing(),
+        op("pixel_shuffle", "input, upscale_factor", pixel_shuffle).saving(Saves::Nothing),
+        op("interpolate", RESIZE, interpolate).saving(Saves::Nothing),
     ]
 }
 

@@ -1,5 +1,6 @@
 //! Operations whose positions are data. Each checks its indices when the step runs.
 
+use super::autograd::Saves;
 use super::call::ranked;
 use super::{Call, Operation, op};
 use crate::compose::Term;
@@ -14,15 +15,15 @@ pub fn operations() -> Vec<Operation> {
             "embedding",
             "input, weight, padding_idx=none, max_norm=none!, norm_type=2!, scale_grad_by_freq=false!, sparse=false!",
             embedding,
-        ),
+        ).saving(Saves::Selection),
         op("index_select", "input, dim, index", |c| {
             let (x, axis, index) = with_vector(c, c.tensor("input")?)?;
             Ok(x.index_select(axis, index))
-        }),
-        op("index_add", "input, dim, index, source, alpha=1", index_add),
-        op("gather", "input, dim, index, sparse_grad=false!", gather),
-        op("scatter_add", "input, dim, index, src", scatter_add),
-        op("one_hot", "input, num_classes=-1", one_hot),
+        }).saving(Saves::Selection).keeping_masks(),
+        op("index_add", "input, dim, index, source, alpha=1", index_add).saving(Saves::InertArguments).but("input", Saves::Nothing).never_saving(&["input"]),
+        op("gather", "input, dim, index, sparse_grad=false!", gather).saving(Saves::InertArguments).keeping_masks(),
+        op("scatter_add", "input, dim, index, src", scatter_add).saving(Saves::Selection).but("input", Saves::Nothing),
+        op("one_hot", "input, num_classes=-1", one_hot).saving(Saves::NoGradient),
     ]
 }
 

@@ -1,5 +1,6 @@
 //! Comparisons, masks and choices.
 
+use super::autograd::Saves;
 use super::call::{common_shape, expanded};
 use super::{Call, Operation, op};
 use crate::compose::Term;
@@ -9,21 +10,29 @@ use crate::types::DType;
 
 pub fn operations() -> Vec<Operation> {
     vec![
-        op("eq", "input, other", |c| c.pair("input", "other").map(|(a, b)| a.eq(b))),
-        op("ne", "input, other", |c| c.pair("input", "other").map(|(a, b)| a.ne(b))),
-        op("lt", "input, other", |c| ordered(c).map(|(a, b)| a.lt(b))),
-        op("le", "input, other", |c| ordered(c).map(|(a, b)| a.le(b))),
-        op("gt", "input, other", |c| ordered(c).map(|(a, b)| a.gt(b))),
-        op("ge", "input, other", |c| ordered(c).map(|(a, b)| a.ge(b))),
-        op("logical_not", "input", |c| Ok(!c.tensor("input")?.cast(DType::Bool))),
-        op("logical_and", "input, other", |c| truths(c).map(|(a, b)| a & b)),
-        op("logical_or", "input, other", |c| truths(c).map(|(a, b)| a | b)),
-        op("logical_xor", "input, other", |c| truths(c).map(|(a, b)| a.ne(b))),
-        op("isnan", "input", |c| Ok(c.tensor("input")?.is_nan())),
-        op("isinf", "input", |c| Ok(magnitude(c)?.eq(f64::INFINITY))),
-        op("isfinite", "input", |c| Ok(magnitude(c)?.lt(f64::INFINITY))),
-        op("where", "condition, input, other", choose),
-        op("masked_fill", "input, mask, value", masked_fill),
+        op("eq", "input, other", |c| c.pair("input", "other").map(|(a, b)| a.eq(b)))
+            .saving(Saves::NoGradient),
+        op("ne", "input, other", |c| c.pair("input", "other").map(|(a, b)| a.ne(b)))
+            .saving(Saves::NoGradient),
+        op("lt", "input, other", |c| ordered(c).map(|(a, b)| a.lt(b))).saving(Saves::NoGradient),
+        op("le", "input, other", |c| ordered(c).map(|(a, b)| a.le(b))).saving(Saves::NoGradient),
+        op("gt", "input, other", |c| ordered(c).map(|(a, b)| a.gt(b))).saving(Saves::NoGradient),
+        op("ge", "input, other", |c| ordered(c).map(|(a, b)| a.ge(b))).saving(Saves::NoGradient),
+        op("logical_not", "input", |c| Ok(!c.tensor("input")?.cast(DType::Bool)))
+            .saving(Saves::NoGradient),
+        op("logical_and", "input, other", |c| truths(c).map(|(a, b)| a & b))
+            .saving(Saves::NoGradient),
+        op("logical_or", "input, other", |c| truths(c).map(|(a, b)| a | b))
+            .saving(Saves::NoGradient),
+        op("logical_xor", "input, other", |c| truths(c).map(|(a, b)| a.ne(b)))
+            .saving(Saves::NoGradient),
+        op("isnan", "input", |c| Ok(c.tensor("input")?.is_nan())).saving(Saves::NoGradient),
+        op("isinf", "input", |c| Ok(magnitude(c)?.eq(f64::INFINITY))).saving(Saves::NoGradient),
+        op("isfinite", "input", |c| Ok(magnitude(c)?.lt(f64::INFINITY))).saving(Saves::NoGradient),
+        op("where", "condition, input, other", choose).saving(Saves::Selection).keeping_masks(),
+        op("masked_fill", "input, mask, value", masked_fill)
+            .saving(Saves::Selection)
+            .keeping_masks(),
     ]
 }
 

@@ -1,6 +1,7 @@
 //! Losses.
 
 use super::activation::log_sigmoid;
+use super::autograd::{Kind, Saves};
 use super::call::{expanded, ranked};
 use super::index::is_class;
 use super::reduction::log_softmax;
@@ -16,31 +17,31 @@ pub fn operations() -> Vec<Operation> {
             "mse_loss",
             "input, target, size_average=none!, reduce=none!, reduction='mean', weight=none!",
             |c| reduced(c, error(c)?.square()),
-        ),
+        ).saving(Saves::Arguments).of_kind(Kind::Distance),
         op(
             "l1_loss",
             "input, target, size_average=none!, reduce=none!, reduction='mean', weight=none!",
             |c| reduced(c, error(c)?.abs()),
-        ),
+        ).saving(Saves::Copies).piecewise_linear().of_kind(Kind::Distance),
         op(
             "smooth_l1_loss",
             "input, target, size_average=none!, reduce=none!, reduction='mean', beta=1",
             |c| reduced(c, smooth_l1(error(c)?, c.non_negative("beta")?)),
-        ),
+        ).saving(Saves::Arguments).of_kind(Kind::Distance),
         op("huber_loss", "input, target, reduction='mean', delta=1, weight=none!", |c| {
             let delta = c.non_negative("delta")?;
             reduced(c, smooth_l1(error(c)?, delta) * delta)
-        }),
+        }).saving(Saves::Arguments).of_kind(Kind::Distance),
         op(
             "binary_cross_entropy",
             "input, target, weight=none, size_average=none!, reduce=none!, reduction='mean'",
             binary_cross_entropy,
-        ),
+        ).saving(Saves::Arguments).of_kind(Kind::Distance),
         op(
             "binary_cross_entropy_with_logits",
             "input, target, weight=none, size_average=none!, reduce=none!, reduction='mean', pos_weight=none",
             binary_cross_entropy_with_logits,
-        ),
+        ).saving(Saves::Arguments).of_kind(Kind::LogitLoss),
         op(
             "nll_loss",
             "input, target, weight=none, size_average=none!, ignore_index=-100, reduce=none!, reduction='mean'",
@@ -48,12 +49,12 @@ pub fn operations() -> Vec<Operation> {
                 let (x, axis) = with_classes(c)?;
                 of_labels(c, x.reached_by_every_order(), axis, 0.0)
             },
-        ),
+        ).saving(Saves::Arguments).of_kind(Kind::LikelihoodLoss),
         op(
             "cross_entropy",
             "input, target, weight=none, size_average=none!, ignore_index=-100, reduce=none!, reduction='mean', label_smoothing=0",
             cross_entropy,
-        ),
+        ).saving(Saves::Intermediate).of_kind(Kind::LogitLoss),
     ]
 }
 

@@ -1,11 +1,12 @@
 //! Every operation that a user can call, one family a file.
 //!
-//! An operation is a row of its family's table: a name, PyTorch's signature, and a function that
-//! checks the arguments and composes the result from primitives. The text form, tracing and
-//! lowering all get it from there.
+//! An operation is a row of its family's table: a name, PyTorch's signature, a function that
+//! checks the arguments and composes the result from primitives, and what PyTorch saves and views
+//! for it. The text form, tracing, the checker and lowering all get it from there.
 
 mod activation;
 mod attention;
+pub mod autograd;
 mod call;
 mod convolution;
 mod creation;
@@ -30,6 +31,7 @@ use std::sync::LazyLock;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use self::autograd::{Rules, Saves};
 use self::call::Call;
 use crate::compose::{Tape, Term};
 use crate::program::{Arguments, DeclId, Operand};
@@ -45,11 +47,13 @@ enum Compose {
 
 pub struct Operation {
     pub name: &'static str,
-    /// Whether PyTorch saves a tensor for the derivative, which a `backward` there frees.
-    pub saves: bool,
     signature: Signature,
     compose: Compose,
+    rules: Rules,
 }
+
+/// The start of a row. Only [`Row::saving`] completes it, so none can leave that unsaid.
+struct Row(&'static str, &'static str, Compose);
 
 pub struct Composed<'t> {
     /// Each is a new node.
@@ -92,24 +96,29 @@ pub fn find(name: &str) -> Option<&'static Operation> {
     BY_NAME.get(name).copied()
 }
 
-fn op(name: &'static str, signature: &'static str, compose: One) -> Operation {
-    Operation::new(name, signature, Compose::One(compose))
+fn op(name: &'static str, signature: &'static str, compose: One) -> Row {
+    Row(name, signature, Compose::One(compose))
 }
 
 /// An operation with several results.
-fn op_many(name: &'static str, signature: &'static str, compose: Many) -> Operation {
-    Operation::new(name, signature, Compose::Many(compose))
+fn op_many(name: &'static str, signature: &'static str, compose: Many) -> Row {
+    Row(name, signature, Compose::Many(compose))
+}
+
+impl Row {
+    /// What PyTorch saves for the derivative with respect to each argument.
+    fn saving(self, saves: Saves) -> Operation {
+        let Self(name, signature, compose) = self;
+        Operation {
+            name,
+            signature: Signature::parse(signature),
+            compose,
+            rules: Rules::new(saves),
+        }
+    }
 }
 
 impl Operation {
-    fn new(name: &'static str, signature: &'static str, compose: Compose) -> Self {
-        Self { name, saves: true, signature: Signature::parse(signature), compose }
-    }
-
-    fn saving_nothing(self) -> Self {
-        Self { saves: false, ..self }
-    }
-
     pub fn parameters(&self) -> &[Parameter] {
         self.signature.parameters()
     }

@@ -1,5 +1,6 @@
 //! Normalisation. The derivatives are written out, since they need only two sums.
 
+use super::autograd::Saves;
 use super::call::ranked;
 use super::elementwise::{at_least, rsqrt};
 use super::reduction::{centered, norm, reduced_axes};
@@ -14,11 +15,11 @@ pub fn operations() -> Vec<Operation> {
             "batch_norm",
             "input, running_mean, running_var, weight=none, bias=none, training=false, momentum=0.1, eps=1e-5",
             batch_norm,
-        ),
-        op("layer_norm", "input, normalized_shape, weight=none, bias=none, eps=1e-5", layer_norm),
-        op("rms_norm", "input, normalized_shape, weight=none, eps=none", rms_norm),
-        op("group_norm", "input, num_groups, weight=none, bias=none, eps=1e-5", group_norm),
-        op("normalize", "input, p=2, dim=1, eps=1e-12", normalize),
+        ).saving(Saves::Arguments).but("running_mean", Saves::NoGradient).but("running_var", Saves::NoGradient).never_saving(&["bias"]),
+        op("layer_norm", "input, normalized_shape, weight=none, bias=none, eps=1e-5", layer_norm).saving(Saves::Arguments),
+        op("rms_norm", "input, normalized_shape, weight=none, eps=none", rms_norm).saving(Saves::Arguments).but("weight", Saves::Copies),
+        op("group_norm", "input, num_groups, weight=none, bias=none, eps=1e-5", group_norm).saving(Saves::Arguments).never_saving(&["bias"]),
+        op("normalize", "input, p=2, dim=1, eps=1e-12", normalize).saving(Saves::ArgumentsAndOutput),
     ]
 }
 

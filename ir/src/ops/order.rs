@@ -1,5 +1,6 @@
 //! Positions of extremes, and sorting.
 
+use super::autograd::Saves;
 use super::call::ranked;
 use super::reduction::{inhabited, reduce};
 use super::{Call, Operation, op, op_many};
@@ -12,11 +13,12 @@ pub fn operations() -> Vec<Operation> {
     const EXTREME: &str = "input, dim=none, keepdim=false";
     const SORT: &str = "input, dim=-1, descending=false, stable=false";
     vec![
-        op("argmax", EXTREME, |c| first_extreme(c, Reduction::Max)),
-        op("argmin", EXTREME, |c| first_extreme(c, Reduction::Min)),
-        op("argsort", SORT, |c| Ok(sort(c)?[1])),
-        op_many("sort", SORT, sort),
-        op_many("topk", "input, k, dim=-1, largest=true, sorted=true", topk),
+        op("argmax", EXTREME, |c| first_extreme(c, Reduction::Max)).saving(Saves::NoGradient),
+        op("argmin", EXTREME, |c| first_extreme(c, Reduction::Min)).saving(Saves::NoGradient),
+        op("argsort", SORT, |c| Ok(sort(c)?[1])).saving(Saves::NoGradient),
+        op_many("sort", SORT, sort).saving(Saves::Selection),
+        op_many("topk", "input, k, dim=-1, largest=true, sorted=true", topk)
+            .saving(Saves::Selection),
     ]
 }
 

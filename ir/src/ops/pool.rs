@@ -1,5 +1,6 @@
 //! Pooling. A window is a few strided slices, combined element by element.
 
+use super::autograd::{Checked, Saves};
 use super::call::ranked;
 use super::slice::padded;
 use super::{Call, Operation, op};
@@ -15,13 +16,22 @@ pub fn operations() -> Vec<Operation> {
     const MAX: &str = "input, kernel_size, stride=none, padding=0, dilation=1, ceil_mode=false, return_indices=false!";
     const AVERAGE: &str = "input, kernel_size, stride=none, padding=0, ceil_mode=false, count_include_pad=true, divisor_override=none";
     vec![
-        op("max_pool1d", MAX, |c| max_pool(c, 1)),
-        op("max_pool2d", MAX, |c| max_pool(c, 2)),
-        op("avg_pool1d", AVERAGE, |c| avg_pool(c, 1)),
-        op("avg_pool2d", AVERAGE, |c| avg_pool(c, 2)),
-        op("adaptive_avg_pool1d", "input, output_size", |c| adaptive_avg_pool(c, 1)),
-        op("adaptive_avg_pool2d", "input, output_size", |c| adaptive_avg_pool(c, 2)),
+        op("max_pool1d", MAX, |c| max_pool(c, 1)).saving(Saves::Arguments).piecewise_linear(),
+        op("max_pool2d", MAX, |c| max_pool(c, 2)).saving(Saves::Arguments).piecewise_linear(),
+        op("avg_pool1d", AVERAGE, |c| avg_pool(c, 1)).saving(Saves::Arguments),
+        op("avg_pool2d", AVERAGE, |c| avg_pool(c, 2)).saving(Saves::Arguments),
+        op("adaptive_avg_pool1d", "input, output_size", |c| adaptive_avg_pool(c, 1))
+            .saving(Saves::Arguments)
+            .but_if(None, |c| is_mean(c, 1), Saves::Nothing),
+        op("adaptive_avg_pool2d", "input, output_size", |c| adaptive_avg_pool(c, 2))
+            .saving(Saves::Arguments)
+            .but_if(None, |c| is_mean(c, 2), Saves::Nothing),
     ]
+}
+
+/// Then PyTorch takes a mean, and not a pool.
+fn is_mean(call: &Checked, axes: usize) -> bool {
+    call.result.shape.iter().rev().take(axes).all(|&size| size == 1)
 }
 
 /// The windows along one axis.

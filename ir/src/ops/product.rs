@@ -1,5 +1,6 @@
 //! Matrix products. Leading axes stay apart, so that no operand is copied to merge them.
 
+use super::autograd::Saves;
 use super::call::{expanded, ranked, same_dtype};
 use super::{Call, Operation, op};
 use crate::compose::{Term, broadcast_shapes};
@@ -13,12 +14,17 @@ const SUMMED: u8 = ROW + 2;
 
 pub fn operations() -> Vec<Operation> {
     vec![
-        op("matmul", "input, other", |c| matmul(c.numeric("input")?, c.numeric("other")?)),
+        op("matmul", "input, other", |c| matmul(c.numeric("input")?, c.numeric("other")?))
+            .saving(Saves::Factors),
         op("mm", "input, mat2", |c| {
             matmul(ranked(c.numeric("input")?, 2..=2)?, ranked(c.numeric("mat2")?, 2..=2)?)
-        }),
-        op("bmm", "input, mat2", bmm),
-        op("linear", "input, weight, bias=none", linear),
+        })
+        .saving(Saves::Factors),
+        op("bmm", "input, mat2", bmm).saving(Saves::Factors),
+        op("linear", "input, weight, bias=none", linear)
+            .saving(Saves::Factors)
+            .but("bias", Saves::Nothing)
+            .never_saving(&["bias"]),
     ]
 }
 

@@ -1,5 +1,6 @@
 //! Sums, extremes, moments and softmax.
 
+use super::autograd::{Kind, Saves};
 use super::call::floating;
 use super::elementwise::power;
 use super::{Call, Operation, op};
@@ -13,33 +14,47 @@ pub fn operations() -> Vec<Operation> {
     const PLAIN: &str = "input, dim=none, keepdim=false";
     const SPREAD: &str = "input, dim=none, unbiased=none, keepdim=false, correction=none";
     vec![
-        op("sum", TYPED, |c| reduce(c, countable(c)?, |x, axes| Ok(x.sum(axes)))).saving_nothing(),
+        op("sum", TYPED, |c| reduce(c, countable(c)?, |x, axes| Ok(x.sum(axes))))
+            .saving(Saves::Nothing),
         op("mean", TYPED, |c| reduce(c, floating(converted(c)?)?, |x, axes| Ok(x.mean(axes))))
-            .saving_nothing(),
-        op("var", SPREAD, |c| reduce(c, c.float("input")?, |x, axes| variance(c, x, axes))),
+            .saving(Saves::Nothing),
+        op("var", SPREAD, |c| reduce(c, c.float("input")?, |x, axes| variance(c, x, axes)))
+            .saving(Saves::Arguments),
         op("std", SPREAD, |c| {
             reduce(c, c.float("input")?, |x, axes| Ok(root(variance(c, x, axes)?)))
-        }),
+        })
+        .saving(Saves::ArgumentsAndOutput),
         op("amax", PLAIN, |c| {
             reduce(c, c.numeric("input")?, |x, axes| Ok(inhabited(x, axes)?.amax(axes)))
-        }),
+        })
+        .saving(Saves::Extremum),
         op("amin", PLAIN, |c| {
             reduce(c, c.numeric("input")?, |x, axes| Ok(inhabited(x, axes)?.amin(axes)))
-        }),
-        op("any", PLAIN, |c| any(c, c.tensor("input")?.cast(DType::Bool))),
-        op("all", PLAIN, |c| Ok(!any(c, !c.tensor("input")?.cast(DType::Bool))?)),
+        })
+        .saving(Saves::Extremum),
+        op("any", PLAIN, |c| any(c, c.tensor("input")?.cast(DType::Bool)))
+            .saving(Saves::NoGradient),
+        op("all", PLAIN, |c| Ok(!any(c, !c.tensor("input")?.cast(DType::Bool))?))
+            .saving(Saves::NoGradient),
         op("logsumexp", PLAIN, |c| {
             reduce(c, c.float("input")?, |x, axes| Ok(log_sum_exp(x, axes)))
-        }),
+        })
+        .saving(Saves::ArgumentsAndOutput),
         op("vector_norm", "input, ord=2, dim=none, keepdim=false, dtype=none", |c| {
             reduce(c, floating(converted(c)?)?, |x, axes| norm(x, c.number("ord")?, axes))
-        }),
+        })
+        .saving(Saves::ArgumentsAndOutput),
         op("cumsum", "input, dim, dtype=none", |c| along(c, countable(c)?, Term::cumsum))
-            .saving_nothing(),
-        op("softmax", "input, dim, dtype=none", |c| along(c, floating(converted(c)?)?, softmax)),
+            .saving(Saves::Nothing),
+        op("softmax", "input, dim, dtype=none", |c| along(c, floating(converted(c)?)?, softmax))
+            .saving(Saves::Output)
+            .of_kind(Kind::Probabilities),
         op("log_softmax", "input, dim, dtype=none", |c| {
             along(c, floating(converted(c)?)?, log_softmax)
-        }),
+        })
+        .saving(Saves::Output)
+        .of_kind(Kind::LogSoftmax)
+        .keeping_masks(),
     ]
 }
 

@@ -1,5 +1,6 @@
 //! Operations that rearrange whole tensors.
 
+use super::autograd::{Checked, Kind, Saves, Sharing};
 use super::call::{expanded, ranked, same_dtype};
 use super::{Call, Operation, op};
 use crate::compose::Term;
@@ -7,28 +8,50 @@ use crate::signature::{Result, refuse, within_limits};
 use crate::types::{Axes, Shape};
 
 pub fn operations() -> Vec<Operation> {
-    let operations = [
-        op("reshape", "input, shape", reshape),
-        op("flatten", "input, start_dim=0, end_dim=-1", flatten),
-        op("squeeze", "input, dim=none", squeeze),
+    vec![
+        op("reshape", "input, shape", reshape)
+            .saving(Saves::Nothing)
+            .viewing(reshaped)
+            .of_kind(Kind::Rearrange),
+        op("flatten", "input, start_dim=0, end_dim=-1", flatten)
+            .saving(Saves::Nothing)
+            .viewing(reshaped)
+            .of_kind(Kind::Rearrange),
+        op("squeeze", "input, dim=none", squeeze)
+            .saving(Saves::Nothing)
+            .viewing(|_| Sharing::InOrder)
+            .of_kind(Kind::Rearrange),
         op("unsqueeze", "input, dim", |c| {
             let x = c.tensor("input")?;
             Ok(x.unsqueeze(c.axis("dim", x.rank() + 1)?))
-        }),
-        op("expand", "input, size", expand),
-        op("repeat", "input, repeats", repeat),
-        op("permute", "input, dims", permute),
-        op("transpose", "input, dim0, dim1", transpose),
+        })
+        .saving(Saves::Nothing)
+        .viewing(|_| Sharing::InOrder)
+        .of_kind(Kind::Rearrange),
+        op("expand", "input, size", expand).saving(Saves::Nothing).viewing(|_| Sharing::Scattered),
+        op("repeat", "input, repeats", repeat).saving(Saves::Nothing),
+        op("permute", "input, dims", permute)
+            .saving(Saves::Nothing)
+            .viewing(|_| Sharing::Scattered)
+            .of_kind(Kind::Rearrange),
+        op("transpose", "input, dim0, dim1", transpose)
+            .saving(Saves::Nothing)
+            .viewing(|_| Sharing::Scattered)
+            .of_kind(Kind::Rearrange),
         op("flip", "input, dims", |c| {
             let x = c.tensor("input")?;
             Ok(c.axes("dims", x.rank())?.into_iter().fold(x, Term::flip))
-        }),
-        op("cat", "tensors, dim=0", cat),
-        op("stack", "tensors, dim=0", stack),
-        op("tril", "input, diagonal=0", |c| triangle(c, Term::le)),
-        op("triu", "input, diagonal=0", |c| triangle(c, Term::ge)),
-    ];
-    operations.map(Operation::saving_nothing).into()
+        })
+        .saving(Saves::Nothing),
+        op("cat", "tensors, dim=0", cat).saving(Saves::Nothing),
+        op("stack", "tensors, dim=0", stack).saving(Saves::Nothing),
+        op("tril", "input, diagonal=0", |c| triangle(c, Term::le)).saving(Saves::Nothing),
+        op("triu", "input, diagonal=0", |c| triangle(c, Term::ge)).saving(Saves::Nothing),
+    ]
+}
+
+fn reshaped(call: &Checked) -> Sharing {
+    if call.keeps_type { Sharing::InOrder } else { Sharing::IfInOrder }
 }
 
 fn reshape<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::autograd::{Checked, Saves, Sharing};
 use super::{Call, Operation, op, op_many};
 use crate::compose::Term;
 use crate::graph::Region;
@@ -11,28 +12,44 @@ use crate::signature::{Bound, Result, refuse, within_limits};
 use crate::types::Scalar;
 
 pub fn operations() -> Vec<Operation> {
-    let operations = [
-        op("narrow", "input, dim, start, length", narrow),
+    vec![
+        op("narrow", "input, dim, start, length", narrow).saving(Saves::Nothing).viewing(sliced),
         op("select", "input, dim, index", |c| {
             let (x, axis) = with_axis(c)?;
             Ok(x.at(axis, position(c, x, axis)?))
-        }),
+        })
+        .saving(Saves::Nothing)
+        .viewing(sliced),
         op("slice", "input, dim=0, start=none, end=none, step=1", |c| {
             let (x, axis) = with_axis(c)?;
             let (start, count, step) = range(c, x.size(axis))?;
             Ok(x.slice(axis, start, count, step as isize))
-        }),
-        op("slice_scatter", "input, src, dim=0, start=none, end=none, step=1", slice_scatter),
-        op("select_scatter", "input, src, dim, index", select_scatter),
-        op("pad", "input, pad, mode='constant', value=none", pad),
-        op_many("split", "input, split_size_or_sections, dim=0", split),
-        op_many("chunk", "input, chunks, dim=0", chunk),
+        })
+        .saving(Saves::Nothing)
+        .viewing(sliced),
+        op("slice_scatter", "input, src, dim=0, start=none, end=none, step=1", slice_scatter)
+            .saving(Saves::Nothing),
+        op("select_scatter", "input, src, dim, index", select_scatter).saving(Saves::Nothing),
+        op("pad", "input, pad, mode='constant', value=none", pad).saving(Saves::Nothing).but_if(
+            None,
+            |c| c.given.choice("mode", &["reflect", "replicate"]).is_ok(),
+            Saves::Arguments,
+        ),
+        op_many("split", "input, split_size_or_sections, dim=0", split)
+            .saving(Saves::Nothing)
+            .viewing(sliced),
+        op_many("chunk", "input, chunks, dim=0", chunk).saving(Saves::Nothing).viewing(sliced),
         op_many("unbind", "input, dim=0", |c| {
             let (x, axis) = with_axis(c)?;
             Ok(pieces(x.size(axis))?.map(|position| x.at(axis, position)).collect())
-        }),
-    ];
-    operations.map(Operation::saving_nothing).into()
+        })
+        .saving(Saves::Nothing)
+        .viewing(sliced),
+    ]
+}
+
+fn sliced(call: &Checked) -> Sharing {
+    if *call.given.arg("dim") == Arg::Int(0) { Sharing::InOrder } else { Sharing::Scattered }
 }
 
 fn with_axis<'t>(call: &Call<'_, 't>) -> Result<(Term<'t>, usize)> {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::{Arg, Arguments, DeclId, Operand, OptimizerId};
+use super::{Arg, Arguments, DeclId, Opaque, Operand, OptimizerId};
 use crate::ops::Operation;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -12,6 +12,7 @@ pub enum Action {
         operation: &'static Operation,
         arguments: Arguments,
     },
+    Opaque(Box<Opaque>),
     /// `a = w`: what a declared name holds now, whatever is assigned to it later.
     Read(DeclId),
     Output {
@@ -65,6 +66,7 @@ impl Action {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Call { operation, .. } => operation.name,
+            Self::Opaque(call) => call.name,
             Self::Read(_) => "read",
             Self::Output { .. } => "output",
             Self::Backward { .. } => "backward",
@@ -87,6 +89,9 @@ impl Action {
         }
         Cow::Owned(match self {
             Self::Call { arguments, .. } => return Cow::Borrowed(arguments),
+            Self::Opaque(call) => {
+                Arguments::new(call.autograd.inputs.iter().map(|input| input.operand.into()))
+            }
             Self::Read(declared) | Self::GradOf(declared) => Arguments::new([(*declared).into()]),
             Self::Output { value, .. } => Arguments::new([(*value).into()]),
             Self::Backward { loss, gradient, retain_graph, inputs } => {

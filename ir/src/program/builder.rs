@@ -1,4 +1,4 @@
-//! Builds a program call by call, for the `.gir` reader and for tracing alike.
+//! Builds a program call by call, for every front end alike.
 
 use std::cell::Cell;
 use std::collections::hash_map::Entry;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::{Action, Arg, Arguments, DeclId, DeclKind, Declaration, Init};
-use super::{Local, LocalId, Operand, Optimizer, OptimizerId, Program, Results};
+use super::{Local, LocalId, Opaque, Operand, Optimizer, OptimizerId, Program, Results};
 use super::{Statement, StatementId, effect, optimizer};
 use crate::compose::Tape;
 use crate::diagnostic::{Code, Diagnostic};
@@ -126,7 +126,11 @@ impl Builder {
         let Some(operation) = operation else {
             let checked = effect::check(&self.program, name, &arguments)?;
             let (action, types) = self.collect(name, &span, checked)?;
-            return Some(self.push(action, types, span));
+            let results = self.push(action, types, span);
+            if effect::allows_unused(name, &arguments) {
+                self.allow(Code::UnusedTarget);
+            }
+            return Some(results);
         };
         let types = self.result_types(operation, &arguments);
         let types = self.collect(name, &span, types)?;
@@ -139,6 +143,17 @@ impl Builder {
             false => Some(result),
         };
         results.into_iter().map(detach).collect()
+    }
+
+    /// Adds a call that only the checker can read.
+    pub fn opaque(&mut self, call: Opaque, result: Option<TensorType>, span: Span) -> Results {
+        self.push(Action::Opaque(Box::new(call)), Vec::from_iter(result), span)
+    }
+
+    /// Adds an effect that PyTorch was seen to perform, and so needs no checking. It gives nothing.
+    pub fn observed(&mut self, action: Action, span: Span) -> StatementId {
+        self.push(action, Vec::new(), span);
+        StatementId::new(self.program.statements.len() - 1)
     }
 
     /// What `declared` holds now, whatever is assigned to it later.
@@ -243,7 +258,7 @@ impl Builder {
     fn collect<T>(&mut self, subject: &str, span: &Span, result: Result<T>) -> Option<T> {
         let place = |mistake: Box<Diagnostic>| {
             let message = format!("`{subject}` {}", mistake.message);
-            self.report(Diagnostic { message, span: span.clone(), ..*mistake });
+            self.report(Diagnostic { message, ..mistake.at(span.clone()) });
         };
         result.map_err(place).ok()
     }

@@ -23,7 +23,7 @@ static EFFECTS: LazyLock<[(&str, Signature, Check); 9]> = LazyLock::new(|| {
         ),
         effect(
             "grad",
-            "outputs, inputs, grad_outputs=none, retain_graph=none, create_graph=true",
+            "outputs, inputs, grad_outputs=none, retain_graph=none, create_graph=true, allow_unused=false",
             grad,
         ),
         effect("grad_of", "param", grad_of),
@@ -50,6 +50,13 @@ pub(super) fn check(
     Some(signature.bind(arguments).and_then(|given| check(program, &given)))
 }
 
+/// Whether a checked call is a `grad` with `allow_unused=true`.
+pub(super) fn allows_unused(name: &str, arguments: &Arguments) -> bool {
+    let grad = EFFECTS.iter().find(|(known, ..)| *known == name && name == "grad");
+    let given = grad.and_then(|(_, signature, _)| signature.bind(arguments).ok());
+    given.is_some_and(|given| *given.arg("allow_unused") == Arg::Bool(true))
+}
+
 fn backward(program: &Program, given: &Bound) -> Result<Checked> {
     let (loss, gradient) = seeded(program, given, "loss", "gradient")?;
     let retain_graph = given.optional("retain_graph", Bound::flag)?;
@@ -62,6 +69,7 @@ fn grad(program: &Program, given: &Bound) -> Result<Checked> {
     let (output, grad_outputs) = seeded(program, given, "outputs", "grad_outputs")?;
     let retain_graph = given.optional("retain_graph", Bound::flag)?;
     given.flag("create_graph")?;
+    given.flag("allow_unused")?;
     let target = |item: &Arg| match *item {
         Arg::Tensor(target) if program.ty(target).dtype.is_float() => Ok(target),
         Arg::Tensor(target) => {

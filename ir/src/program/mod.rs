@@ -7,6 +7,7 @@ mod argument;
 mod builder;
 mod effect;
 mod init;
+mod opaque;
 mod optimizer;
 
 use std::ops::Index;
@@ -18,6 +19,7 @@ pub use self::action::{Action, Zeroed};
 pub use self::argument::{Arg, Arguments, Operand};
 pub use self::builder::Builder;
 pub use self::init::Init;
+pub use self::opaque::Opaque;
 pub use self::optimizer::{Algorithm, Group, Method, Optimizer, Rate};
 use crate::diagnostic::Code;
 use crate::span::Span;

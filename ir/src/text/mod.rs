@@ -43,7 +43,7 @@ fn source_text<'a>(file: &Arc<str>, bytes: &'a [u8]) -> Result<Cow<'a, str>, Vec
         line: line as u32,
         column: 1,
         length: 1,
-        module: None,
+        ..Span::default()
     };
     if bytes.len() > MAX_BYTES {
         let message = format!("the file is larger than {} MiB", MAX_BYTES >> 20);

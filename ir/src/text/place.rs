@@ -34,7 +34,7 @@ impl<'a> Place<'a> {
             line: self.line as u32,
             column: start as u32 + 1,
             length: (end - start).max(1) as u32,
-            module: None,
+            ..Span::default()
         }
     }
 

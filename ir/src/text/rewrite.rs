@@ -8,6 +8,7 @@ use super::parser::parse_line;
 use super::place::bytes_of;
 use super::syntax::{Argument, Line, Statement, TermKind};
 use crate::diagnostic::{Change, Edit};
+use crate::span::Language;
 
 /// New text for some bytes of a line. The range may take in the line feed.
 pub type Splice = (Range<usize>, String);
@@ -37,8 +38,7 @@ pub fn splices<'a>(
     let mut lines: BTreeMap<u32, Vec<Splice>> = BTreeMap::new();
     let mut unread = MAX_BYTES;
     for Edit { span, change } in edits {
-        // Only the start of a span in traced Rust is known.
-        let text = line_at(span.line).filter(|_| span.length > 0)?;
+        let text = line_at(span.line).filter(|_| span.language == Language::Gir)?;
         unread = unread.checked_sub(text.len())?;
         let range = bytes_of(span, text);
         let above = |number, new: &str| Some((number, (0..0, format!("{}\n", new.trim()))));

@@ -23,6 +23,7 @@ pub fn explain(code: Code) -> &'static str {
         Code::MixedGradients => include_str!("mixed-gradients.md"),
         Code::NeverZeroed => include_str!("never-zeroed.md"),
         Code::LateClip => include_str!("late-clip.md"),
+        Code::UnusedTarget => include_str!("unused-target.md"),
         Code::LeakedHistory => include_str!("leaked-history.md"),
     }
 }

@@ -2,10 +2,11 @@
 
 use graphc_ir::diagnostic::Diagnostic;
 use graphc_ir::limits::MAX_NODES;
+use graphc_ir::ops::autograd::Dependence;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::{Edge, History, Maker, NodeId, Role, Saved, Search, Site};
+use super::{Edge, History, Maker, NodeId, Saved, Search, Site};
 
 /// The terms whose sum is a gradient. A constant gradient has none.
 pub type Terms = SmallVec<[NodeId; 2]>;
@@ -34,7 +35,7 @@ impl History<'_> {
             let maker = Maker::Derivative { of, pass: site.statement };
             let terms = gradients.entry(node).or_default();
             if terms.len() > 1 {
-                terms.drain(..).for_each(|term| self.push_edge(term, true, None));
+                terms.drain(..).for_each(|term| _ = self.push_edge(term, true, None));
                 terms.push(self.push_derivative(site, maker, node));
             }
             let upstream = terms.first().copied();
@@ -65,12 +66,16 @@ impl History<'_> {
             self.push_edge(upstream, true, edge.saves.then_some(&saved));
         }
         for (position, this) in saved.iter().enumerate() {
-            let is_needed =
-                |&(at, _): &(usize, &Saved)| at != position || this.role != Role::Factor;
+            let is_needed = |&(at, _): &(usize, &Saved)| {
+                at != position || this.dependence != Dependence::Factor
+            };
             let others = saved.iter().enumerate().filter(is_needed).map(|(_, &other)| other);
-            let upstream = upstream.map(|node| Saved::new(node, Role::Factor));
+            let upstream =
+                upstream.map(|node| Saved { node, copied: false, dependence: Dependence::Factor });
             let needed: SmallVec<[Saved; 4]> = others.chain(upstream).collect();
-            self.push_edge(this.node, this.role != Role::Inert, Some(&needed));
+            let flows = this.dependence != Dependence::Inert;
+            self.push_edge(this.node, flows, Some(&needed)).flat =
+                matches!(this.dependence, Dependence::Inert | Dependence::Stepwise);
         }
     }
 

@@ -11,12 +11,12 @@
 mod differentiate;
 mod flow;
 mod record;
-mod saves;
 mod search;
 
 use std::ops::{Index, Range};
 
 use graphc_ir::diagnostic::{Code, Diagnostic};
+use graphc_ir::ops::autograd::{Dependence, Kind};
 use graphc_ir::program::{Action, DeclId, DeclKind, Declaration, Operand};
 use graphc_ir::program::{Program, Statement, StatementId};
 use graphc_ir::{Span, TensorType};
@@ -53,6 +53,7 @@ pub struct Node {
     pub maker: Maker,
     /// The tensor of the step's program that it is, or that it is the gradient of.
     pub tensor: Operand,
+    pub kind: Kind,
     /// Has a history of its own accord.
     pub requires_grad: bool,
     /// The node whose memory it is in PyTorch: itself, unless it is a view.
@@ -71,6 +72,8 @@ pub struct Edge {
     pub operand: Option<Operand>,
     /// Whether a gradient passes along it. If not, only the value does.
     pub flows: bool,
+    /// Whether the value changes only in steps along it, so that any gradient is zero.
+    pub flat: bool,
     /// Whether its derivative needs anything saved, be it only a number or a mask.
     pub saves: bool,
     saved: Range<u32>,
@@ -82,22 +85,7 @@ pub struct Saved {
     pub node: NodeId,
     /// PyTorch holds something computed from it, which an update of it does not disturb.
     pub copied: bool,
-    pub role: Role,
-}
-
-/// How a derivative depends on a saved tensor, which decides what a higher derivative needs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    /// It only compares it, or reads its shape.
-    Inert,
-    Factor,
-    General,
-}
-
-impl Saved {
-    fn new(node: NodeId, role: Role) -> Self {
-        Self { node, copied: false, role }
-    }
+    pub dependence: Dependence,
 }
 
 /// A `backward` or a `grad`.

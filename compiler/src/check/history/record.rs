@@ -1,14 +1,12 @@
 //! Builds the history, statement by statement.
 
 use graphc_ir::diagnostic::Diagnostic;
-use graphc_ir::ops::Operation;
-use graphc_ir::program::{Action, Arg, Arguments, DeclId, DeclKind, Operand, Program, StatementId};
-use graphc_ir::signature::Bound;
+use graphc_ir::ops::autograd::{self, Autograd, Kind, Sharing, Slope};
+use graphc_ir::program::{Action, DeclId, DeclKind, LocalId, Operand, Program, StatementId};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::saves::{self, Saves, Sharing};
-use super::{Declared, Edge, History, Maker, Node, NodeId, Pass, Role, Saved, Search, Site};
+use super::{Declared, Edge, History, Maker, Node, NodeId, Pass, Saved, Search, Site};
 
 impl<'a> History<'a> {
     /// Steps share the variables that have the same name.
@@ -33,7 +31,7 @@ impl<'a> History<'a> {
         }
         for (variable, values) in left.into_iter().enumerate() {
             let start = history.edges.len() as u32;
-            values.into_iter().for_each(|value| history.push_edge(value, true, None));
+            values.into_iter().for_each(|value| _ = history.push_edge(value, true, None));
             history.nodes[variable].edges = start..history.edges.len() as u32;
         }
         Ok(history)
@@ -71,6 +69,7 @@ impl<'a> History<'a> {
             step,
             maker,
             tensor,
+            kind: Kind::Other,
             requires_grad: false,
             base,
             viewed_at: None,
@@ -81,22 +80,23 @@ impl<'a> History<'a> {
     }
 
     /// `saved` is `None` if the edge's derivative needs nothing at all.
-    pub(super) fn push_edge(&mut self, to: NodeId, flows: bool, saved: Option<&[Saved]>) {
+    pub(super) fn push_edge(
+        &mut self,
+        to: NodeId,
+        flows: bool,
+        saved: Option<&[Saved]>,
+    ) -> &mut Edge {
         let start = self.saved.len() as u32;
         self.saved.extend(saved.unwrap_or_default());
         let flows = flows && self.ty(to).dtype.is_float();
-        self.edges.push(Edge {
+        self.edges.push_mut(Edge {
             to,
             operand: None,
             flows,
+            flat: false,
             saves: saved.is_some(),
             saved: start..self.saved.len() as u32,
-        });
-    }
-
-    fn push_argument(&mut self, given: (Operand, NodeId), flows: bool, saved: Option<&[Saved]>) {
-        self.push_edge(given.1, flows, saved);
-        self.edges.last_mut().expect("an edge was just pushed").operand = Some(given.0);
+        })
     }
 
     fn make_view(&mut self, node: NodeId, of: NodeId, at: StatementId, scatters: bool) {
@@ -120,19 +120,19 @@ struct Recorder<'h, 'a> {
     locals: Vec<NodeId>,
 }
 
-/// A tensor argument of a call.
-struct Given {
-    parameter: &'static str,
-    operand: Operand,
-    node: NodeId,
-    is_float: bool,
-}
-
 impl Recorder<'_, '_> {
     fn statement(&mut self, id: StatementId, search: &mut Search) -> Result<(), Box<Diagnostic>> {
         let (statement, site) = (&self.program[id], Site { step: self.step, statement: id });
         match &statement.action {
-            Action::Call { operation, arguments } => self.call(id, operation, arguments),
+            Action::Call { operation, arguments } => {
+                for &result in &statement.results {
+                    let ty = &self.program[result].ty;
+                    self.call(id, result, &operation.autograd(self.program, arguments, ty));
+                }
+            }
+            Action::Opaque(call) => {
+                statement.results.iter().for_each(|&result| self.call(id, result, &call.autograd));
+            }
             Action::Read(declared) if self.program[*declared].kind == DeclKind::Param => {
                 let param = self.read(Operand::Declared(*declared), id);
                 self.history.push_edge(param, true, None);
@@ -161,7 +161,9 @@ impl Recorder<'_, '_> {
                 let targets: Vec<_> = targets.iter().map(|&target| self.read(target, id)).collect();
                 let gradients = self.history.differentiate(site, root, seed, &targets, search)?;
                 for (gradient, &result) in gradients.into_iter().zip(&statement.results) {
-                    gradient.into_iter().for_each(|node| self.history.push_edge(node, true, None));
+                    gradient
+                        .into_iter()
+                        .for_each(|node| _ = self.history.push_edge(node, true, None));
                     self.result(id, Operand::Local(result));
                 }
                 let targets = Some(targets);
@@ -175,7 +177,7 @@ impl Recorder<'_, '_> {
             }
             Action::Assign { target, value } if self.program[*target].kind == DeclKind::State => {
                 let node = self.read(*value, id);
-                self.history.push_argument((*value, node), true, None);
+                self.history.push_edge(node, true, None).operand = Some(*value);
                 let node = self.history.push_node(
                     self.step,
                     Maker::Statement(id),
@@ -196,40 +198,30 @@ impl Recorder<'_, '_> {
         Ok(())
     }
 
-    fn call(&mut self, id: StatementId, operation: &Operation, arguments: &Arguments) {
-        let bound = operation.bind(arguments).expect("the builder has checked every call");
-        let mut tensors: SmallVec<[Given; 4]> = SmallVec::new();
-        if !saves::reads_only_shapes(operation) {
-            for (parameter, arg) in operation.parameters().iter().zip(bound.values()) {
-                arg.for_each_leaf(&mut |leaf| {
-                    if let Arg::Tensor(operand) = *leaf {
-                        let is_float = self.program.ty(operand).dtype.is_float();
-                        tensors.push(Given {
-                            parameter: parameter.name,
-                            operand,
-                            node: self.read(operand, id),
-                            is_float,
-                        });
-                    }
-                });
-            }
+    fn call(&mut self, id: StatementId, result: LocalId, autograd: &Autograd) {
+        // An input gets its node when it is first read, which must come before the result's.
+        let sources: SmallVec<[_; 4]> =
+            autograd.inputs.iter().map(|input| self.read(input.operand, id)).collect();
+        let node = self.history.next_node();
+        for (input, &source) in autograd.inputs.iter().zip(&sources) {
+            let mut save = |&autograd::Saved { tensor, copied, dependence }| Saved {
+                node: tensor.map_or(node, |saved| self.read(saved, id)),
+                copied,
+                dependence,
+            };
+            let saved: Option<SmallVec<[_; 4]>> =
+                input.saved.as_ref().map(|saved| saved.iter().map(&mut save).collect());
+            let edge = self.history.push_edge(source, input.slope != Slope::Cut, saved.as_deref());
+            (edge.operand, edge.flat) = (Some(input.operand), input.slope == Slope::Flat);
         }
-        for &result in &self.program[id].results {
-            let ty = &self.program[result].ty;
-            for (position, given) in tensors.iter().enumerate() {
-                let saves = saves::saves(operation, &bound, given.parameter, ty);
-                let saved =
-                    saved(operation, &bound, saves, &tensors, position, self.history.next_node());
-                let flows = saves != Saves::NoGradient && ty.dtype.is_float();
-                self.history.push_argument((given.operand, given.node), flows, saved.as_deref());
-            }
-            let node = self.result(id, Operand::Local(result));
-            self.history.nodes[node.index()].requires_grad = operation.name == "requires_grad";
-            let Some(&Given { node: source, .. }) = tensors.first() else { continue };
-            match saves::sharing(operation, &bound, self.history.ty(source) == ty) {
-                Sharing::None => {}
-                Sharing::IfInOrder if self.history[source].scattered => {}
-                sharing => self.history.make_view(node, source, id, sharing == Sharing::Scattered),
+        self.result(id, Operand::Local(result));
+        let made = &mut self.history.nodes[node.index()];
+        (made.kind, made.requires_grad) = (autograd.kind, autograd.kind == Kind::RequiresGrad);
+        match (autograd.sharing, sources.first()) {
+            (Sharing::None, _) | (_, None) => {}
+            (Sharing::IfInOrder, Some(&source)) if self.history[source].scattered => {}
+            (sharing, Some(&source)) => {
+                self.history.make_view(node, source, id, sharing == Sharing::Scattered);
             }
         }
     }
@@ -253,43 +245,4 @@ impl Recorder<'_, '_> {
             }
         }
     }
-}
-
-/// What is saved for the derivative with respect to `tensors[position]`.
-fn saved(
-    operation: &Operation,
-    bound: &Bound,
-    saves: Saves,
-    tensors: &[Given],
-    position: usize,
-    result: NodeId,
-) -> Option<SmallVec<[Saved; 4]>> {
-    let role = match saves {
-        Saves::NoGradient | Saves::Nothing => return None,
-        Saves::Result => return Some([Saved::new(result, Role::General)].into_iter().collect()),
-        Saves::Custom => {
-            // The arguments are the value, its upstream gradient, the inputs and their gradients.
-            let gradient =
-                Saved::new(tensors[position + (tensors.len() - 2) / 2].node, Role::General);
-            return Some([Saved { copied: true, ..gradient }].into_iter().collect());
-        }
-        Saves::Factors => Role::Factor,
-        Saves::InertArguments | Saves::Extremum => Role::Inert,
-        _ => Role::General,
-    };
-    let is_saved = |&(at, given): &(usize, &Given)| match (saves, given.parameter) {
-        (_, "bias") => saves::saves_bias(operation),
-        (_, "input") if operation.name == "index_add" => false,
-        (Saves::Factors | Saves::Divisor, _) | (Saves::Attention, "value") => at != position,
-        (Saves::Weight, parameter) => parameter == "weight",
-        (Saves::Selection, _) => !given.is_float,
-        _ => true,
-    };
-    let save = |(_, given): (usize, &Given)| Saved {
-        node: given.node,
-        copied: saves.copies(bound, given.parameter),
-        role,
-    };
-    let arguments = tensors.iter().enumerate().filter(is_saved).map(save);
-    Some(arguments.chain(saves.includes_result().then(|| Saved::new(result, role))).collect())
 }
