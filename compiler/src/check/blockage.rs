@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use graphc_ir::Language;
 use graphc_ir::diagnostic::{Change, Diagnostic, Edit};
 use graphc_ir::ops::autograd::Kind;
 
 use super::Checker;
 use super::history::NodeId;
-use super::words::is_traced;
+
+/// What a recording calls an operation that ran while gradients were turned off.
+pub const NO_GRAD: &str = "no_grad";
 
 /// The nearest way from a value to a parameter, along which no gradient flows.
 pub struct Blockage {
@@ -48,7 +51,17 @@ impl Checker<'_> {
     }
 
     /// Points at what stops the gradient, and says how to let it through.
-    pub(super) fn unblock(&self, mut found: Diagnostic, blockage: &Blockage) -> Diagnostic {
+    pub(super) fn unblock(&self, found: Diagnostic, blockage: &Blockage) -> Diagnostic {
+        let (found, (help, edits)) = self.unblocking(found, blockage);
+        found.fix(help, edits)
+    }
+
+    /// The same, with the help and its edits left for the caller to add.
+    pub(super) fn unblocking(
+        &self,
+        mut found: Diagnostic,
+        blockage: &Blockage,
+    ) -> (Diagnostic, (String, Vec<Edit>)) {
         let (flow, Blockage { param, stops, state }) = (self.flow, blockage);
         let (param, stops) = (flow.describe(*param), BTreeSet::from_iter(stops.iter().copied()));
         let is_detach = |&stop: &NodeId| flow[stop].kind == Kind::Detach;
@@ -59,27 +72,41 @@ impl Checker<'_> {
             };
             found = found.label(flow.span(*stop).clone(), message);
         }
-        if let Some(state) = state {
-            let state = flow.describe(*state);
-            return found.help(format!(
-                "to train {param}, compute {state} in the step that uses it, without `detach`; \
-                 as it is, {state} comes from an earlier step"
-            ));
-        }
-        match stops.iter().find(|stop| !is_detach(stop)) {
-            Some(&stop) => found.help(format!(
-                "to train {param}, compute the loss from what comes before `{}`, or use a smooth \
-                 function such as `softmax` or `sigmoid` in its place",
-                flow.operation_name(stop),
-            )),
-            None => {
-                let what = match is_traced(&found.span) {
-                    true => "`.detach()`, `no_grad` or `frozen`",
-                    false => "`detach`",
+        let advice = match (state, stops.iter().find(|stop| !is_detach(stop))) {
+            (Some(state), _) => {
+                let state = flow.describe(*state);
+                let help = format!(
+                    "to train {param}, compute {state} in the step that uses it, without `detach`; \
+                     as it is, {state} comes from an earlier step"
+                );
+                (help, Vec::new())
+            }
+            (_, Some(&stop)) if self.is_recorded_gradient(stop) => {
+                let create = Change::Keyword("create_graph", Some("True".into()));
+                let help = "to differentiate a gradient, ask for it with `create_graph=True`";
+                (help.into(), vec![Edit::new(flow.span(stop), create)])
+            }
+            (_, Some(&stop)) if flow.operation_name(stop) == NO_GRAD => {
+                (format!("to train {param}, compute this outside `torch.no_grad()`"), Vec::new())
+            }
+            (_, Some(&stop)) => {
+                let help = format!(
+                    "to train {param}, compute the loss from what comes before `{}`, or use a smooth \
+                     function such as `softmax` or `sigmoid` in its place",
+                    flow.operation_name(stop),
+                );
+                (help, Vec::new())
+            }
+            (None, None) => {
+                let what = match (found.span.language, stops.first()) {
+                    (Language::Rust, _) => "`.detach()`, `no_grad` or `frozen`".into(),
+                    (Language::Python, Some(&stop)) => format!("`{}`", flow.operation_name(stop)),
+                    _ => "`detach`".into(),
                 };
                 let edits = stops.iter().map(|&stop| Edit::new(flow.span(stop), Change::Unwrap));
-                found.fix(format!("to train {param} through it, remove the {what}"), edits)
+                (format!("to train {param} through it, remove the {what}"), edits.collect())
             }
-        }
+        };
+        (found, advice)
     }
 }

@@ -1,11 +1,11 @@
 //! `carried-history`: a gradient would flow through a state into an earlier step.
 
-use graphc_ir::diagnostic::{Change, Code, Diagnostic, Edit};
+use graphc_ir::diagnostic::{Argument, Change, Code, Diagnostic, Edit, Idiom};
 use graphc_ir::program::{Operand, Statement};
 
 use super::Checker;
 use super::history::{NodeId, Pass, Route};
-use super::words::{agree, in_rust};
+use super::words::{agree, spelled};
 
 /// An edit takes memory, so it costs as much of the budget as this many edges.
 const EDIT_COST: usize = 16;
@@ -40,7 +40,8 @@ impl Checker<'_> {
             [] => "the gradient then stops at the start of each step".into(),
             params => format!("{} nothing from this loss", flow.then_learn(params)),
         };
-        let how = in_rust(&error.span, "state.assign(value.detach())");
+        let how =
+            spelled(&error.span, &Idiom::DetachState(flow.name(state).unwrap_or("state").into()));
         let detach = format!("to carry only {its} to the next step, detach {it}{how}; {effect}");
         let assigns: Vec<_> =
             states.iter().flat_map(|&state| flow.carrying_assigns(state)).collect();
@@ -127,10 +128,14 @@ impl Checker<'_> {
         let flow = self.flow;
         let program = flow.steps[flow[assign].step];
         let Some(reader) = self.last_read_after(assign) else {
-            return Edit::new(flow.span(assign), Change::Detach(1));
+            return Edit::new(
+                flow.span(assign),
+                Change::Detach(Argument { position: 1, name: None }),
+            );
         };
         let name = program.name(flow[assign].tensor).map_or("", |name| name);
-        Edit::new(&reader.span, Change::InsertBelow(format!("assign({name}, detach({name}))")))
+        let detach = reader.span.language.spell(&Idiom::DetachState(name.into()));
+        Edit::new(&reader.span, Change::InsertBelow(detach))
     }
 
     /// The last statement of the step that reads the assigned state, if it comes after `assign`.

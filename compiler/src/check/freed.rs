@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use graphc_ir::diagnostic::{Change, Code, Diagnostic, Edit};
+use graphc_ir::diagnostic::{Change, Code, Diagnostic, Edit, Idiom};
 use graphc_ir::program::Action;
 use rustc_hash::FxHashSet;
 
 use super::Checker;
+use super::blockage::Blockage;
 use super::history::{Flow, Maker, NodeId, Pass, Route, Search};
-use super::words::{agree, in_rust, is_traced};
+use super::words::{agree, spelled};
 
 /// No help edits more passes than this.
 const MAX_EDITED_PASSES: usize = 32;
@@ -50,7 +51,8 @@ impl Checker<'_> {
         let is_gone = |&node: &NodeId| {
             freed.by[node.index()].is_some() && flow.taped(node).any(|edge| edge.saves)
         };
-        let gone: Vec<_> = run().filter(is_gone).collect();
+        let mut gone: Vec<_> = run().filter(is_gone).collect();
+        gone.retain(|&node| !self.blames_iteration(node, index));
 
         let latest: BTreeSet<_> =
             gone.iter().filter_map(|node| Some(freed.by[node.index()]?.1)).collect();
@@ -58,7 +60,7 @@ impl Checker<'_> {
             latest.iter().flat_map(|&by| freed.needs[by as usize].iter().copied().chain([by]));
         let needs = BTreeSet::from_iter(earlier).into_iter().take(MAX_EDITED_PASSES + 1);
         freed.needs.push(needs.collect());
-        if !gone.is_empty() {
+        if !gone.is_empty() && !self.has_told(Code::FreedGraph, pass.site) {
             let error = self.describe_freed(freed, index, &gone);
             let error = self.mend_freed(error, freed, index, &gone);
             self.report(pass.site, error);
@@ -105,9 +107,10 @@ impl Checker<'_> {
                 format!("{derivative} needs {what}")
             }
         };
-        let why = match freer.retain_graph {
-            Some(_) => "freed here, by `retain_graph=false`",
-            None => "PyTorch frees it here",
+        let language = error.span.language;
+        let why = match freer.retain_graph.filter(|_| self.recording.is_none()) {
+            Some(_) => format!("freed here, by `{}`", language.spell(&Idiom::Retain(false))),
+            None => "PyTorch frees it here".into(),
         };
         error =
             error.label(flow.span(node).clone(), need).label(flow.span_at(freer.site).clone(), why);
@@ -117,8 +120,9 @@ impl Checker<'_> {
             error = error.note(format!("it goes through {} more freed {operations}", more.len()));
         }
         if pass.retain_graph == Some(true) {
+            let retain = language.spell(&Idiom::Retain(true));
             error =
-                error.note("`retain_graph=true` here is too late: it must be on the earlier pass");
+                error.note(format!("`{retain}` here is too late: it must be on the earlier pass"));
         }
         error
     }
@@ -130,26 +134,32 @@ impl Checker<'_> {
         index: usize,
         gone: &[NodeId],
     ) -> Diagnostic {
-        let flow = self.flow;
+        let (flow, language) = (self.flow, error.span.language);
         let freers: Vec<_> = freed.needs[index].iter().map(|&by| by as usize).collect();
         let retain = |&by: &usize| {
             let Pass { site, is_backward, .. } = flow.passes[by];
-            let value = (self.mode.eager && is_backward).then(|| "true".into());
+            let frees_unasked = self.recording.is_some() || (self.mode.eager && is_backward);
+            let value = frees_unasked.then(|| language.flag(true).into());
             Edit::new(flow.span_at(site), Change::Keyword("retain_graph", value))
         };
         let edits: Vec<_> =
             freers.iter().filter(|_| freers.len() <= MAX_EDITED_PASSES).map(retain).collect();
-        let keep = match (self.mode.eager, is_traced(&error.span)) {
-            (true, _) => {
-                "keep the graph until its last pass in this step, with `retain_graph=true`"
-            }
-            (false, true) => {
-                "remove `.retain_graph(false)`, and graphc keeps what the later pass needs"
-            }
-            (false, false) => {
-                "remove `retain_graph=false`, and graphc keeps what the later pass needs"
-            }
+        let promise = language.spell(&Idiom::Retain(self.mode.eager));
+        let keep = match self.mode.eager {
+            true => format!("keep the graph until its last pass, with `{promise}`"),
+            false => format!("remove `{promise}`, and graphc keeps what the later pass needs"),
         };
+        if let Some(blockage) = self.starved_owners(index) {
+            // Keeping the graph would silence PyTorch, and leave this loss as useless as before.
+            let owners = self.owners[index].names();
+            let (cut, unblocking) = self.unblocking(error, &blockage);
+            let help = format!("{}, and {keep}", unblocking.0);
+            let both = unblocking.1.iter().chain(&edits).filter(|_| !unblocking.1.is_empty());
+            let note = format!(
+                "keeping the graph is not enough: no gradient of this loss reaches what {owners} trains"
+            );
+            return cut.note(note).fix(help, both.cloned());
+        }
 
         let is_freed = |node: NodeId| freed.by[node.index()].is_some();
         let mut cuts =
@@ -166,12 +176,13 @@ impl Checker<'_> {
             cuts.into_iter().partition(|(.., cut)| cut.changes_learning);
 
         for (pass, which, Cut { values, edits, lost, .. }) in free {
+            error = self.label_entry(error, &values, &edits, which);
             let (value, owners) = (self.cut_values(&values), self.owners[pass].names());
             let spared = match &lost[..] {
                 [] => String::new(),
                 lost => format!(" and need not reach {}", flow.names(lost)),
             };
-            let how = in_rust(&error.span, ".detach()");
+            let how = spelled(&error.span, &Idiom::Detach);
             let help =
                 format!("detach {value}{how} in {which} pass, which is for {owners}{spared}");
             error = error.fix(help, edits);
@@ -187,7 +198,7 @@ impl Checker<'_> {
             edits,
         );
         for (_, which, Cut { values, edits, lost, .. }) in costly {
-            let (value, how) = (self.cut_values(&values), in_rust(&error.span, ".detach()"));
+            let (value, how) = (self.cut_values(&values), spelled(&error.span, &Idiom::Detach));
             let effect = match &lost[..] {
                 [] => "what comes before it then learns less from this loss".into(),
                 lost => format!("{} nothing from it", flow.then_learn(lost)),
@@ -195,6 +206,35 @@ impl Checker<'_> {
             error = error.fix(format!("or detach {value}{how} in {which} pass; {effect}"), edits);
         }
         error
+    }
+
+    /// What keeps a `backward` from all the parameters that it is meant for.
+    fn starved_owners(&mut self, index: usize) -> Option<Blockage> {
+        let (flow, pass) = (self.flow, &self.flow.passes[index]);
+        let mut owned = self.owners[index].params(flow);
+        flow.route(pass, &mut self.detail);
+        if owned.iter().any(|&param| self.detail.has_found(param)) || self.detail.is_exhausted() {
+            owned.clear();
+        }
+        self.blockage([pass.root], |node| owned.binary_search(&node).is_ok())
+    }
+
+    /// In a script, the line to edit may be far from both passes.
+    fn label_entry(
+        &self,
+        error: Diagnostic,
+        values: &[NodeId],
+        edits: &[Edit],
+        which: &str,
+    ) -> Diagnostic {
+        let entry = self.recording.zip(edits.first());
+        match entry.and_then(|(recording, edit)| recording.seen_from(&edit.span, &error.span)) {
+            Some(call) => {
+                let text = format!("{which} pass goes on into {} here", self.cut_values(values));
+                error.label(call.clone(), text)
+            }
+            None => error,
+        }
     }
 
     fn steps_between(&mut self, earlier: usize, later: usize) -> bool {
@@ -242,7 +282,10 @@ impl Checker<'_> {
         for &node in &kept {
             for edge in flow.taped(node).filter(|edge| barred.contains(&edge.to)) {
                 search.spend(flow.edges(node).len());
-                edits.extend(flow.detach_argument(node, edge).filter(|_| !search.is_exhausted())?);
+                edits.extend(
+                    flow.edit_argument(node, edge, Change::Detach)
+                        .filter(|_| !search.is_exhausted())?,
+                );
                 values.insert(edge.to);
             }
         }

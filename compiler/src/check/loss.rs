@@ -1,13 +1,12 @@
-//! `constant-loss`, `detached-loss` and `no-history`: a pass lacks a history that it needs.
+//! `constant-loss` and `detached-loss`: a loss lacks a history that it needs.
 
-use graphc_ir::diagnostic::{Change, Code, Diagnostic, Edit};
+use graphc_ir::diagnostic::{Code, Diagnostic};
 use graphc_ir::ops::autograd::Kind;
-use graphc_ir::program::{DeclKind, Operand};
 
 use super::Checker;
 use super::blockage::Blockage;
 use super::history::{NodeId, Pass, Search};
-use super::words::{is_traced, or_allow};
+use super::words::or_allow;
 
 /// What an operation is to the sum of terms that a loss may be.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,6 +42,9 @@ impl Checker<'_> {
             None if facts.has_history => {
                 error.help("compute it from the parameters within the step")
             }
+            None if self.recording.is_some() => error
+                .note("it is computed from no tensor that has `requires_grad=True`")
+                .help("compute it from the model's output with torch's own operations, and unfreeze what should be trained"),
             None => error.note("no parameter has a part in it").help(
                 "compute it from the model's output, and make what should be trained a parameter",
             ),
@@ -52,6 +54,9 @@ impl Checker<'_> {
 
     pub(super) fn detached_loss(&mut self, pass: &Pass, search: &mut Search) {
         let flow = self.flow;
+        if self.has_told(Code::DetachedLoss, pass.site) {
+            return;
+        }
         let is_idle = |node| flow.facts(node).from_params && !flow.facts(node).trains;
         let operands = |node| flow.inner_edges(node).iter().map(|edge| edge.to);
         let mut sum = pass.root;
@@ -66,6 +71,15 @@ impl Checker<'_> {
             |node| (self.part(node) != Part::Term).then(|| operands(node)).into_iter().flatten();
         let mut idle = search.run([sum], within);
         idle.retain(|&node| is_idle(node) && self.part(node) == Part::Term);
+        if self.recording.is_some() {
+            // A script also has teachers, and inputs that require a gradient.
+            idle.retain(|&term| {
+                self.blockage([term], |node| {
+                    flow.is_variable(node) && flow.is_optimized[node.index()]
+                })
+                .is_some()
+            });
+        }
         idle.sort_unstable();
         let Some(&term) = idle.first() else { return };
 
@@ -96,43 +110,6 @@ impl Checker<'_> {
             Kind::Add | Kind::Subtract => Part::Sum,
             Kind::Scale => Part::Scaling,
             _ => Part::Term,
-        }
-    }
-
-    pub(super) fn no_history(&mut self, pass: &Pass) {
-        let flow = self.flow;
-        for &target in pass.targets.iter().flatten() {
-            if flow.facts(target).starts_with_history {
-                continue;
-            }
-            let (name, made) = (flow.describe(target), flow.span(target));
-            let message = format!("`grad` aims at {name}, which has no history");
-            let error = Diagnostic::new(Code::NoHistory, flow.span_at(pass.site).clone(), message)
-                .label(
-                    made.clone(),
-                    "it depends on no parameter and on nothing marked `requires_grad`",
-                );
-            let program = flow.steps[flow[target].step];
-            let help = format!("mark {name} with `requires_grad` before it is used");
-            let error = match (flow[target].tensor, flow.name(target)) {
-                _ if is_traced(made) => error.help(format!("{help}: `let x = x.requires_grad();`")),
-                (Operand::Declared(id), _) if program[id].kind != DeclKind::Param => {
-                    let declared = &program[id];
-                    let (keyword, name, ty) =
-                        (declared.kind.keyword(), &declared.name, &declared.ty);
-                    let marked = Change::Replace(format!("{keyword} {name}: {ty} requires_grad"));
-                    error.fix(help, [Edit::new(&declared.span, marked)])
-                }
-                (Operand::Local(_), Some(name)) => error.fix(
-                    help,
-                    [Edit::new(
-                        made,
-                        Change::InsertBelow(format!("{name} = requires_grad({name})")),
-                    )],
-                ),
-                _ => error.help(help),
-            };
-            self.report(pass.site, error);
         }
     }
 }

@@ -49,6 +49,20 @@ impl<'a> Owners<'a> {
             .collect()
     }
 
+    /// In a recording, a line is for each optimizer that any of its runs is for. An optimizer may
+    /// be stepped only now and then.
+    pub fn share_by_line(owners: &mut [Self], history: &History<'a>) {
+        let lines = || history.passes.iter().map(|pass| history.span_at(pass.site).stack);
+        let mut shared: FxHashMap<u32, Vec<&Optimizer>> = FxHashMap::default();
+        for (line, owners) in lines().zip(&*owners) {
+            let all = shared.entry(line).or_default();
+            all.extend(&owners.optimizers);
+            all.sort_by_key(|optimizer| (&optimizer.name, optimizer.params().next()));
+            all.dedup_by_key(|optimizer| std::ptr::from_ref(*optimizer));
+        }
+        lines().zip(owners).for_each(|(line, owners)| owners.optimizers.clone_from(&shared[&line]));
+    }
+
     pub fn is_all(&self) -> bool {
         self.optimizers.is_empty()
     }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use graphc_ir::diagnostic::{Change, Code, Diagnostic, Edit, Severity};
+use graphc_ir::diagnostic::{Change, Code, Diagnostic, Edit, Idiom, Severity};
 use graphc_ir::program::Action;
 
 use super::Checker;
 use super::accumulators::Accumulators;
-use super::history::{NodeId, Search, Site};
-use super::words::{agree, in_rust, or_allow};
+use super::history::{NodeId, Pass, Search, Site};
+use super::words::{agree, or_allow, spelled};
 
 /// One derivative's need of one old value.
 #[derive(Clone, Copy)]
@@ -31,7 +31,8 @@ impl Checker<'_> {
             if !accumulators.updates_before(pass.site) {
                 continue;
             }
-            let needs = self.old_values(index, accumulators, search);
+            let mut needs = self.old_values(index, accumulators, search);
+            needs.retain(|need| !self.blames_iteration(need.node, index));
             if search.is_exhausted() {
                 return Err(self.flow.too_large(pass.site));
             }
@@ -97,14 +98,21 @@ impl Checker<'_> {
                     format!("the derivative of this `{operation}` needs {param}"),
                 )
                 .label(flow.span_at(need.updates[0]).clone(), format!("{param} is updated here"));
+        found = self.label_caller(found, flow.span(need.node), "through this call");
+        let is_refused = self.recording.map(|seen| seen.raised.contains_key(&pass.site.statement));
         found = found.note(match need.stops_pytorch {
+            _ if is_refused == Some(true) => "PyTorch stops, with \"modified by an inplace operation\"",
+            _ if is_refused == Some(false) => "PyTorch does not notice this update, and mixes the new value into the old gradient",
             true => "graphc uses the earlier value; PyTorch stops, with \"modified by an inplace operation\"",
             false => "graphc uses the earlier value; in PyTorch, what was read before the update changes with it",
         });
-        if self.mode.eager && need.stops_pytorch {
+        if is_refused.unwrap_or(self.mode.eager && need.stops_pytorch) {
             found.severity = Severity::Error;
         }
-        found = found.help("to learn against the updated parameters, repeat the forward computation after the update");
+        found = found.fix(
+            "to learn against the updated parameters, do the forward computation after the update",
+            self.recompute(pass, needs),
+        );
         if let Some((help, edits)) = self.postpone(index, needs, accumulators) {
             found = found.fix(help, edits);
         }
@@ -113,6 +121,18 @@ impl Checker<'_> {
         } else {
             or_allow(found, "the earlier value is the one you want")
         }
+    }
+
+    /// In a script, moves the one statement that computes the loss below the update.
+    fn recompute(&self, pass: &Pass, needs: &[Need<'_>]) -> Option<Edit> {
+        let (flow, recording, span) = (self.flow, self.recording?, self.flow.span_at(pass.site));
+        let loss = recording.seen_from(flow.span(pass.root), span)?;
+        let is_within = |need: &Need<'_>| {
+            recording.seen_from(flow.span(need.node), span).is_some_and(|at| at.line == loss.line)
+        };
+        let update = needs.iter().flat_map(|need| need.updates).max()?;
+        let update = recording.seen_from(flow.span_at(*update), span)?;
+        needs.iter().all(is_within).then(|| Edit::new(loss, Change::MoveBelow(update.line)))
     }
 
     /// Moves the updates below the pass, if they would still apply the same gradients there.
@@ -149,9 +169,9 @@ impl Checker<'_> {
             if own.is_empty() || own.iter().any(|param| moved.contains(param)) {
                 return None;
             }
-            let how = in_rust(span, "Backward::new().inputs(..)");
+            let how = spelled(span, &Idiom::Restrict);
             help += &format!(", and keep this gradient out of that update{how}");
-            edits.push(flow.restrict(span, &own));
+            edits.push(flow.restrict(pass.site, &own));
         }
         Some((help, edits))
     }

@@ -1,10 +1,10 @@
-//! How messages speak of tensors, and of edits to `.gir` text or to Rust.
+//! How messages speak of tensors, and of edits in the language of a place.
 
-use graphc_ir::Span;
-use graphc_ir::diagnostic::{Change, Diagnostic, Edit};
-use graphc_ir::program::{Action, Arg};
+use graphc_ir::diagnostic::{Argument, Change, Diagnostic, Edit, Idiom};
+use graphc_ir::program::{Action, Arg, Optimizer};
+use graphc_ir::{Language, Span};
 
-use super::history::{Edge, History, Maker, NodeId};
+use super::history::{Edge, History, Maker, NodeId, Site};
 
 /// A longer list of names ends in a count.
 const MAX_LISTED: usize = 4;
@@ -28,23 +28,20 @@ pub fn agree<'a, T>(items: &[T], one: &'a str, several: &'a str) -> &'a str {
     if items.len() == 1 { one } else { several }
 }
 
-/// Whether the span is in Rust, for which a help spells its edit out in words.
-pub fn is_traced(span: &Span) -> bool {
-    span.language != graphc_ir::Language::Gir
-}
-
-/// Nothing for `.gir`, where the edit is shown on the source.
-pub fn in_rust(span: &Span, code: &str) -> String {
-    if is_traced(span) { format!(" (`{code}`)") } else { String::new() }
+/// The code that a help ends in. Nothing for `.gir`, where the edit is shown on the source.
+pub fn spelled(span: &Span, idiom: &Idiom) -> String {
+    match span.language {
+        Language::Gir => String::new(),
+        language => format!(" (`{}`)", language.spell(idiom)),
+    }
 }
 
 /// Adds the help for a warning about something that may be meant.
 pub fn or_allow(warning: Diagnostic, condition: &str) -> Diagnostic {
-    let how = match is_traced(&warning.span) {
-        true => format!("wrap the call in `allow(\"{}\", || ..)`", warning.code),
-        false => format!("end the line with `# allow({})`", warning.code),
-    };
-    warning.help(format!("if {condition}, {how}"))
+    let language = warning.span.language;
+    let how = if language == Language::Rust { "wrap the call in" } else { "end the line with" };
+    let allow = language.spell(&Idiom::Allow(warning.code));
+    warning.help(format!("if {condition}, {how} `{allow}`"))
 }
 
 impl<'a> History<'a> {
@@ -78,13 +75,22 @@ impl<'a> History<'a> {
         }
     }
 
-    /// The edits that detach an argument of the call that made `node`. `None` if it has no text.
-    pub fn detach_argument(&self, node: NodeId, edge: &Edge) -> Option<Vec<Edit>> {
+    /// The edits that change an argument of the call that made `node`. `None` if it has no text.
+    pub fn edit_argument(
+        &self,
+        node: NodeId,
+        edge: &Edge,
+        change: fn(Argument) -> Change,
+    ) -> Option<Vec<Edit>> {
         let (statement, operand) = (self.operation(node)?, edge.operand?);
-        let detach = |position| Edit::new(&statement.span, Change::Detach(position));
-        let Action::Call { arguments, .. } = &statement.action else {
-            return Some(vec![detach(1)]);
+        let edit = |position| {
+            let name = self.name(edge.to).map(Into::into);
+            Edit::new(&statement.span, change(Argument { position, name }))
         };
+        if let Action::Assign { .. } = statement.action {
+            return Some(vec![edit(1)]);
+        }
+        let arguments = statement.action.arguments();
         let written =
             arguments.positional.iter().chain(arguments.keywords.iter().map(|(_, arg)| arg));
         let items = written.flat_map(|arg| match arg {
@@ -92,12 +98,26 @@ impl<'a> History<'a> {
             single => std::slice::from_ref(single),
         });
         let places = items.enumerate().filter(|(_, item)| **item == Arg::Tensor(operand));
-        Some(places.map(|(position, _)| detach(position)).collect())
+        Some(places.map(|(position, _)| edit(position)).collect())
     }
 
-    /// The edit that restricts the `backward` at `span` to these parameters.
-    pub fn restrict(&self, span: &Span, params: &[NodeId]) -> Edit {
-        let names: Vec<_> = params.iter().filter_map(|&param| self.name(param)).collect();
-        Edit::new(span, Change::Keyword("inputs", Some(format!("[{}]", names.join(", ")))))
+    /// The edit that restricts the `backward` at `site` to these parameters, which are in order.
+    pub fn restrict(&self, site: Site, params: &[NodeId]) -> Edit {
+        let (span, mut optimizers) = (self.span_at(site), self.steps[site.step].optimizers.iter());
+        let holds_all = |optimizer: &&Optimizer| {
+            let is_wanted = |id| params.binary_search(&self.variable(site.step, id)).is_ok();
+            optimizer.params().count() == params.len() && optimizer.params().all(is_wanted)
+        };
+        let inputs = match optimizers.find(holds_all).filter(|_| span.language == Language::Python)
+        {
+            Some(Optimizer { name, groups, .. }) if groups.len() == 1 => {
+                format!("{name}.param_groups[0][\"params\"]")
+            }
+            _ => {
+                let names: Vec<_> = params.iter().filter_map(|&param| self.name(param)).collect();
+                format!("[{}]", names.join(", "))
+            }
+        };
+        Edit::new(span, Change::Keyword("inputs", Some(inputs)))
     }
 }

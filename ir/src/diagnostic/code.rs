@@ -57,7 +57,13 @@ codes! {
     NeverZeroed = "never-zeroed", Warning;
     LateClip = "late-clip", Warning;
     LeakedHistory = "leaked-history", Warning;
+    LossBroadcast = "loss-broadcast", Warning;
+    DoubleSoftmax = "double-softmax", Warning;
     UnusedTarget = "unused-target", Warning;
+    LostGradient = "lost-gradient", Warning;
+    ZeroDerivative = "zero-derivative", Warning;
+    SharedTarget = "shared-target", Warning;
+    InplaceOverwrite = "inplace-overwrite", Error;
 }
 
 impl Code {

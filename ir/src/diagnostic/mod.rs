@@ -9,7 +9,7 @@ mod sources;
 mod suggest;
 
 pub use self::code::Code;
-pub use self::edit::{Change, Edit};
+pub use self::edit::{Argument, Change, Edit};
 pub use self::idiom::Idiom;
 pub use self::sources::Sources;
 pub use self::suggest::closest;
@@ -43,7 +43,7 @@ pub struct Help {
     pub message: String,
     /// Ends the message once [`Diagnostic::at`] has said which language it is for.
     unspelled: Option<Idiom>,
-    /// Together they do what the message says to `.gir` text. Empty where no edit is known.
+    /// Together they do what the message says to the source. Empty where no edit is known.
     pub edits: Vec<Edit>,
 }
 

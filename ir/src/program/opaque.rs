@@ -8,6 +8,8 @@ use crate::ops::autograd::Autograd;
 pub struct Opaque {
     pub name: &'static str,
     pub autograd: Autograd,
+    /// Whether the result takes the place of the first input.
+    pub in_place: bool,
     /// The saved tensors whose memory it writes.
     pub overwrites: Vec<Operand>,
 }

@@ -38,7 +38,8 @@ pub fn splices<'a>(
     let mut lines: BTreeMap<u32, Vec<Splice>> = BTreeMap::new();
     let mut unread = MAX_BYTES;
     for Edit { span, change } in edits {
-        let text = line_at(span.line).filter(|_| span.language == Language::Gir)?;
+        let is_spelled = span.language == Language::Gir || matches!(change, Change::Splice(..));
+        let text = line_at(span.line).filter(|_| is_spelled)?;
         unread = unread.checked_sub(text.len())?;
         let range = bytes_of(span, text);
         let above = |number, new: &str| Some((number, (0..0, format!("{}\n", new.trim()))));
@@ -55,7 +56,8 @@ pub fn splices<'a>(
             Change::MoveBelow(number) => vec![removal, below(*number, text)?],
             Change::Remove => vec![removal],
             Change::Unwrap if only_rebinds(&parse_line(text).ok()?) => vec![removal],
-            Change::Keyword(..) | Change::Detach(_) | Change::Unwrap => {
+            Change::Splice(range, new) => vec![(span.line, (range.clone(), new.clone()))],
+            _ => {
                 let made = change_call(&parse_line(text).ok()?, range, change)?;
                 made.into_iter().map(|splice| (span.line, splice)).collect()
             }
@@ -107,15 +109,20 @@ fn change_call(line: &Line<'_>, call: Range<usize>, change: &Change) -> Option<V
                 }
             }
         }
-        Change::Detach(position) => {
+        Change::Detach(argument) | Change::Squeeze(argument) => {
             let items = arguments.iter().flat_map(|argument| match &value(argument).kind {
                 TermKind::List(items) => &line.arguments[items.clone()],
                 _ => std::slice::from_ref(argument),
             });
-            let Range { start, end } = items.map(value).nth(*position)?.range;
-            vec![(start..start, "detach(".into()), (end..end, ")".into())]
+            let Range { start, end } = items.map(value).nth(argument.position)?.range;
+            let [open, close] = match change {
+                Change::Detach(_) => ["detach(", ")"],
+                _ => ["squeeze(", ", 1)"],
+            };
+            vec![(start..start, open.into()), (end..end, close.into())]
         }
-        _ => {
+        Change::Rename(name) => vec![(call.start..first.range.start, format!("{name}("))],
+        Change::Unwrap => {
             // An operator's result keeps the parentheses, for what stands beside it.
             let inside = value(first);
             let is_operator =
@@ -127,5 +134,6 @@ fn change_call(line: &Line<'_>, call: Range<usize>, change: &Change) -> Option<V
                 (inside.range.end..call.end, close.into()),
             ]
         }
+        _ => return None,
     })
 }

@@ -51,11 +51,14 @@ fn the_posted_programs_are_mended() {
 #[test]
 fn every_mistake_about_gradients_has_an_edit_that_mends_it() {
     let mut sources: Vec<_> =
-        Code::ALL.iter().map(|code| explain::programs(code.name()).remove(0)).collect();
+        explain::step_codes().map(|code| explain::programs(code).remove(0)).collect();
     sources.push(source("backward(sum(detach(w + u) * 2))"));
     let mended: BTreeSet<_> = sources.iter().flat_map(|source| apply_all(source)).collect();
-    let wanted: BTreeSet<_> =
-        Code::ALL.iter().copied().filter(|&code| code >= Code::NoHistory).collect();
+    let wanted: BTreeSet<_> = Code::ALL
+        .iter()
+        .copied()
+        .filter(|code| (Code::NoHistory..Code::SharedTarget).contains(code))
+        .collect();
     assert_eq!(mended, wanted);
 }
 

@@ -26,7 +26,7 @@ fn the_posted_programs_are_explained_in_full() {
 fn every_code_has_a_message() {
     let wrong =
         |code| text(&diagnose("step.gir", &explain::programs(code)[0], code == "leaked-history"));
-    insta::assert_snapshot!("every_code", Diagnostic::codes().map(wrong).collect::<String>());
+    insta::assert_snapshot!("every_code", explain::step_codes().map(wrong).collect::<String>());
 }
 
 #[test]

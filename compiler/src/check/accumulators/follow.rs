@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use graphc_ir::diagnostic::Diagnostic;
+use graphc_ir::program::Action;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{EVENT_COST, Event, Kind, stepped};
 use crate::check::history::{History, NodeId, Search, Site};
@@ -36,6 +38,8 @@ pub struct Clipped {
 pub struct Follower<'a> {
     history: &'a History<'a>,
     owners: &'a [Owners<'a>],
+    /// A recording runs once from its start to its end, and inherits nothing.
+    is_recorded: bool,
     search: &'a mut Search,
     pub applied: BTreeMap<Site, Applied>,
     pub clipped: BTreeMap<Site, Clipped>,
@@ -52,8 +56,14 @@ struct Inherited {
 }
 
 impl<'a> Follower<'a> {
-    pub fn new(history: &'a History<'a>, owners: &'a [Owners<'a>], search: &'a mut Search) -> Self {
-        Self { history, owners, search, applied: BTreeMap::new(), clipped: BTreeMap::new() }
+    pub fn new(
+        history: &'a History<'a>,
+        owners: &'a [Owners<'a>],
+        is_recorded: bool,
+        search: &'a mut Search,
+    ) -> Self {
+        let (applied, clipped) = (BTreeMap::new(), BTreeMap::new());
+        Self { history, owners, is_recorded, search, applied, clipped }
     }
 
     /// Gives the statements that can change the parameter.
@@ -63,7 +73,8 @@ impl<'a> Follower<'a> {
         events: &[Event],
     ) -> Result<Vec<Site>, Box<Diagnostic>> {
         let steps = || events.chunk_by(|a, b| a.site.step == b.site.step);
-        let inherited = self.inherited(steps());
+        let inherited =
+            if self.is_recorded { Inherited::default() } else { self.inherited(steps()) };
         let is_ever_emptied = events.iter().any(Event::empties);
         // Where no optimizer has the parameter, `grad_of` is how the user updates it.
         let consumer = if events.iter().any(|event| event.kind == Kind::Apply) {
@@ -73,20 +84,21 @@ impl<'a> Follower<'a> {
         };
         let consumes_first =
             |step: &[Event]| step.iter().take_while(|e| !e.empties()).any(|e| e.kind == consumer);
-        let is_consumed_later = steps().any(consumes_first);
+        let is_consumed_later = !self.is_recorded && steps().any(consumes_first);
 
         let mut updates = Vec::new();
         for step in steps() {
             let (mut is_filled, mut inherits, mut held) = (inherited.is_filled, true, Vec::new());
-            let mut clips = Vec::new();
+            // The `step` that has applied what the accumulator holds, and whether more came since.
+            let (mut clips, mut spent, mut is_refilled) = (Vec::new(), None, false);
             for &Event { site, kind } in step {
                 match kind {
                     Kind::Fill(pass) => {
-                        is_filled = true;
+                        (is_filled, is_refilled) = (true, true);
                         self.hold(&mut held, pass);
                     }
                     Kind::Zero | Kind::Set => {
-                        (is_filled, inherits) = (kind == Kind::Set, false);
+                        (is_filled, inherits, spent) = (kind == Kind::Set, false, None);
                         held.clear();
                         clips.clear();
                     }
@@ -98,10 +110,18 @@ impl<'a> Follower<'a> {
                     }
                     Kind::Apply if is_filled => {
                         updates.push(site);
-                        if !is_ever_emptied {
+                        let name = &stepped(self.history, site).name;
+                        let is_applied_again = spent.replace(name) == Some(name) && is_refilled;
+                        is_refilled = false;
+                        if if self.is_recorded { is_applied_again } else { !is_ever_emptied } {
                             self.applied.entry(site).or_default().never_emptied.push(param);
                         }
-                        self.find_mixture(site, param, &held, inherits.then_some(&inherited));
+                        self.find_mixture(
+                            site,
+                            param,
+                            &held,
+                            (inherits && !self.is_recorded).then_some(&inherited),
+                        );
                     }
                     Kind::Apply => self.applied.entry(site).or_default().empty.push(param),
                     Kind::Overwrite => updates.push(site),
@@ -119,6 +139,37 @@ impl<'a> Follower<'a> {
             }
         }
         Ok(updates)
+    }
+
+    /// Keeps of a recording only what holds for a line as a whole, and not just for one run of it.
+    pub fn merge_repeats(&mut self, events: &[Vec<Event>], updates: &[Vec<Site>]) {
+        let line = |site: Site| self.history.span_at(site).stack;
+        let applies = events.iter().flatten().filter(|event| event.kind == Kind::Apply);
+        let mut runs: FxHashMap<u32, FxHashSet<Site>> = FxHashMap::default();
+        applies.for_each(|event| _ = runs.entry(line(event.site)).or_default().insert(event.site));
+        let mut unzeroed: FxHashMap<u32, usize> = FxHashMap::default();
+        for (&site, _) in self.applied.iter().filter(|(_, a)| !a.never_emptied.is_empty()) {
+            *unzeroed.entry(line(site)).or_default() += 1;
+        }
+        let is_ever_applied = |param: NodeId| {
+            let is_step =
+                |&site: &Site| matches!(self.history.statement(site).action, Action::Step(_));
+            updates[param.index()].iter().any(is_step)
+        };
+        for (&site, applied) in &mut self.applied {
+            applied.empty.retain(|&param| !is_ever_applied(param));
+            if 2 * unzeroed.get(&line(site)).unwrap_or(&0) < runs[&line(site)].len() {
+                applied.never_emptied.clear();
+            }
+        }
+        let seen: FxHashSet<_> =
+            self.clipped.iter().filter(|(_, c)| c.is_seen).map(|(&site, _)| line(site)).collect();
+        let mut lines = FxHashSet::default();
+        // The last run of a clip may be waiting for a `step` that the recording ends before.
+        let repeated: FxHashSet<_> =
+            self.clipped.keys().map(|&site| line(site)).filter(|&at| !lines.insert(at)).collect();
+        self.clipped
+            .retain(|&site, _| repeated.contains(&line(site)) && !seen.contains(&line(site)));
     }
 
     fn inherited<'e>(&mut self, steps: impl Iterator<Item = &'e [Event]>) -> Inherited {
@@ -163,11 +214,16 @@ impl<'a> Follower<'a> {
         inherited: Option<&Inherited>,
     ) {
         let (history, owners, optimizer) = (self.history, self.owners, stepped(self.history, site));
+        let is_recorded = self.is_recorded;
         let is_own = |pass: &u32| owners[*pass as usize].include(optimizer);
-        // One step that is traced for two shapes has each of its passes twice.
+        // A recording has each pass many times, and so has a step that is traced for two shapes.
         let differ = |a: u32, b: u32| {
             let (a, b) = (history.passes[a as usize].site, history.passes[b as usize].site);
-            if a.step == b.step { a != b } else { history.span_at(a) != history.span_at(b) }
+            if a.step == b.step && !is_recorded {
+                a != b
+            } else {
+                history.span_at(a) != history.span_at(b)
+            }
         };
         let nothing = [Vec::new()];
         let (added, left) = inherited.map_or((&[][..], &nothing[..]), |i| (&i.added, &i.left));

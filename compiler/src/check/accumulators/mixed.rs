@@ -1,12 +1,12 @@
 //! `mixed-gradients`: a `step` also applies a gradient that was meant for another optimizer.
 
-use graphc_ir::diagnostic::{Change, Code, Diagnostic, Edit};
+use graphc_ir::diagnostic::{Change, Code, Diagnostic, Edit, Idiom};
 
 use super::follow::{Applied, MAX_HELD};
 use super::{Accumulators, Event, stepped};
-use crate::check::Checker;
 use crate::check::history::Site;
-use crate::check::words::{agree, in_rust, or_allow};
+use crate::check::words::{agree, or_allow, spelled};
+use crate::check::{BY_HAND, Checker};
 
 impl Checker<'_> {
     pub(super) fn mixed_gradients(
@@ -19,6 +19,9 @@ impl Checker<'_> {
         let Some(&first_foreign) = foreign.first() else { return };
         let (flow, optimizer, span) =
             (self.flow, &stepped(self.flow, site).name, self.flow.span_at(site));
+        if **optimizer == *BY_HAND || self.has_told(Code::MixedGradients, site) {
+            return;
+        }
         let at = |&pass: &u32| flow.passes[pass as usize].site;
         let other = self.owners[first_foreign as usize].names();
         let message = format!("`{optimizer}` also applies a gradient that is meant for {other}");
@@ -31,11 +34,14 @@ impl Checker<'_> {
                 warning.label(flow.span_at(at(pass)).clone(), format!("this is for `{optimizer}`"));
         }
         for pass in foreign.iter().take(2) {
-            let when = if at(pass).step == site.step && at(pass) > site {
-                ", until the next step"
-            } else {
-                ""
+            let is_later = match self.recording {
+                Some(_) => {
+                    own.first().is_some_and(|own| at(pass) < at(own))
+                        && flow.span_at(at(pass)).line > span.line
+                }
+                None => at(pass).step == site.step && at(pass) > site,
             };
+            let when = if is_later { ", until the next step" } else { "" };
             let (owners, param) = (
                 self.owners[*pass as usize].names(),
                 agree(mixed, "that gradient", "those gradients"),
@@ -53,11 +59,9 @@ impl Checker<'_> {
             let is_zeroed =
                 |&param| accumulators.around(param, first).0.iter().rev().any(Event::empties);
             if foreign_before.iter().all(|&other| other < first) {
-                let how = in_rust(span, &format!("{optimizer}.zero_grad()"));
-                let edit = Edit::new(
-                    flow.span_at(first),
-                    Change::InsertAbove(format!("zero_grad({optimizer})")),
-                );
+                let zero = Idiom::ZeroGrad(optimizer.to_string());
+                let (how, zero) = (spelled(span, &zero), span.language.spell(&zero));
+                let edit = Edit::new(flow.span_at(first), Change::InsertAbove(zero));
                 warning = warning.fix(
                     format!("zero the gradients just before their own `backward`{how}"),
                     [edit],
@@ -71,10 +75,10 @@ impl Checker<'_> {
         let restrict = |pass: &u32| {
             let mut params = self.owners[*pass as usize].params(flow);
             params.retain(|param| mixed.binary_search(param).is_err());
-            (!params.is_empty()).then(|| flow.restrict(flow.span_at(at(pass)), &params))
+            (!params.is_empty()).then(|| flow.restrict(at(pass), &params))
         };
         if let Some(edits) = foreign.iter().map(restrict).collect::<Option<Vec<_>>>() {
-            let how = in_rust(span, "backward_with(Backward::new().inputs(..))");
+            let how = spelled(span, &Idiom::Restrict);
             warning =
                 warning.fix(format!("keep the other `backward` to its own parameters{how}"), edits);
         }

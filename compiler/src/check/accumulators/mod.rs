@@ -5,6 +5,7 @@
 
 mod clips;
 mod follow;
+mod lost;
 mod mixed;
 mod steps;
 
@@ -16,9 +17,10 @@ use graphc_ir::program::{Action, DeclId, DeclKind, Optimizer};
 use rustc_hash::FxHashSet;
 
 use self::follow::{Applied, Clipped};
-use super::Checker;
+pub(super) use self::lost::Fate;
 use super::history::{Flow, History, NodeId, Search, Site};
 use super::owners::Owners;
+use super::{Checker, Recording};
 
 /// An event takes memory, so it costs as much of the budget as this many edges.
 const EVENT_COST: usize = 16;
@@ -63,7 +65,8 @@ pub struct Accumulators<'a> {
     first_update: BTreeMap<usize, Site>,
     applied: BTreeMap<Site, Applied>,
     clipped: BTreeMap<Site, Clipped>,
-    unused_biases: FxHashSet<NodeId>,
+    /// The parameters that nobody expects to learn.
+    spare: FxHashSet<NodeId>,
     steps_with_backward: FxHashSet<usize>,
 }
 
@@ -72,10 +75,11 @@ impl<'a> Accumulators<'a> {
         history: &Flow<'_>,
         owners: &[Owners<'_>],
         filled: &'a [Vec<NodeId>],
+        recording: Option<&Recording>,
         search: &mut Search,
     ) -> Result<Self, Box<Diagnostic>> {
         let events = events(history, filled, search)?;
-        let mut follower = follow::Follower::new(history, owners, search);
+        let mut follower = follow::Follower::new(history, owners, recording.is_some(), search);
         let mut updates = Vec::with_capacity(events.len());
         for (param, events) in history.variables().zip(&events) {
             updates.push(follower.follow(param, events)?);
@@ -88,10 +92,16 @@ impl<'a> Accumulators<'a> {
                 .or_insert(site);
         }
         let backwards = history.passes.iter().filter(|pass| pass.is_backward);
+        let mut spare = steps::unused_biases(history, &events);
+        if let Some(recording) = recording {
+            follower.merge_repeats(&events, &updates);
+            let is_filled = |param: NodeId| events[param.index()].iter().any(Event::fills);
+            spare.extend(recording.spare_parts(history, is_filled));
+        }
         Ok(Self {
             filled,
             steps_with_backward: backwards.map(|pass| pass.site.step).collect(),
-            unused_biases: steps::unused_biases(history, &events),
+            spare,
             events,
             updates,
             first_update,
@@ -192,13 +202,16 @@ fn stepped<'a>(history: &History<'a>, site: Site) -> &'a Optimizer {
 
 impl Checker<'_> {
     pub(super) fn accumulators(&mut self, accumulators: &Accumulators<'_>) {
+        let mut starved = Vec::new();
         for (&site, applied) in &accumulators.applied {
-            self.no_gradient(site, applied, accumulators);
+            starved.extend(self.no_gradient(site, applied, accumulators));
             self.never_zeroed(site, applied, accumulators);
             self.mixed_gradients(site, applied, accumulators);
         }
         for (&site, clipped) in &accumulators.clipped {
             self.late_clip(site, clipped, accumulators);
         }
+        starved.sort_unstable();
+        self.lost_gradients(accumulators, &starved);
     }
 }

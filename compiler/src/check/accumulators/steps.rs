@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use graphc_ir::diagnostic::{Change, Code, Diagnostic, Edit};
+use graphc_ir::diagnostic::{Change, Code, Diagnostic, Edit, Idiom};
 use rustc_hash::FxHashSet;
 
 use super::follow::Applied;
 use super::{Accumulators, Event, Kind, stepped};
-use crate::check::Checker;
 use crate::check::history::{Flow, NodeId, Site};
-use crate::check::words::{agree, in_rust};
+use crate::check::words::{agree, spelled};
+use crate::check::{BY_HAND, Checker};
 
 /// Each `layer.bias` that nothing reads, where `layer.weight` is trained. Such a layer is run
 /// without its bias, as is usual before a norm, and nothing fails to learn.
@@ -24,15 +24,16 @@ pub fn unused_biases(flow: &Flow<'_>, events: &[Vec<Event>]) -> FxHashSet<NodeId
 }
 
 impl Checker<'_> {
+    /// Gives the parameters that it finds starved.
     pub(super) fn no_gradient(
         &mut self,
         site: Site,
         applied: &Applied,
         accumulators: &Accumulators<'_>,
-    ) {
+    ) -> Vec<NodeId> {
         let flow = self.flow;
         let mut params = applied.empty.clone();
-        params.retain(|param| !accumulators.unused_biases.contains(param));
+        params.retain(|param| !accumulators.spare.contains(param));
         if self.mode.partial {
             // A step that has its own `backward` and `zero_grad` hardly counts on another's.
             let has_backward = accumulators.steps_with_backward.contains(&site.step);
@@ -42,7 +43,8 @@ impl Checker<'_> {
                     || (has_backward && after.iter().any(Event::empties))
             });
         }
-        let Some(&param) = params.first() else { return };
+        let is_new = |_: &&NodeId| !self.has_told(Code::NoGradient, site);
+        let Some(&param) = params.first().filter(is_new) else { return params };
         let optimizer = stepped(flow, site);
         let message =
             format!("`{}` never gets a gradient for {}", optimizer.name, flow.names(&params));
@@ -56,6 +58,7 @@ impl Checker<'_> {
             .misplaced(warning.clone(), site, param, accumulators)
             .unwrap_or_else(|| self.unreached(warning, site, &params, accumulators));
         self.report(site, warning);
+        params
     }
 
     /// For a parameter that a `backward` of this step reaches, but at the wrong moment.
@@ -125,7 +128,7 @@ impl Checker<'_> {
                         )
                         .fix(
                             format!("to train {it}, add {it} to `inputs`"),
-                            is_enough.then(|| flow.restrict(span, &inputs)),
+                            is_enough.then(|| flow.restrict(pass.site, &inputs)),
                         )
                 }
                 _ => warning
@@ -135,6 +138,12 @@ impl Checker<'_> {
             self.blockage(backwards().map(|pass| pass.root), |node| node == param)
         {
             warning = self.unblock(warning, &blockage);
+        } else if let Some(unheld) = self.never_applied(accumulators) {
+            let (optimizer, unheld) = (stepped(flow, site), flow.names(&unheld));
+            warning = warning
+                .label(optimizer.span.clone(), format!("`{}` is given its parameters here", optimizer.name))
+                .note(format!("no loss depends on {name}, and no optimizer holds {unheld}, which a loss does depend on"))
+                .help("make the optimizer after the last change to the model, from the parameters that it has then");
         } else if !self.detail.is_exhausted() {
             warning = warning
                 .label(flow.span(param).clone(), format!("no loss of a `backward` depends on {name}"))
@@ -145,6 +154,17 @@ impl Checker<'_> {
             "if {} should stay fixed, leave {it} out of `{optimizer}`",
             agree(params, "it", "they")
         ))
+    }
+
+    /// In a recording, the parameters that get gradients again and again, all in vain.
+    fn never_applied(&self, accumulators: &Accumulators<'_>) -> Option<Vec<NodeId>> {
+        let is_idle = |param: &NodeId| {
+            let events = &accumulators.events[param.index()];
+            events.iter().filter(|event| event.fills()).count() > 1
+                && events.iter().all(|event| event.fills() || event.empties())
+        };
+        let idle: Vec<_> = self.flow.variables().filter(is_idle).collect();
+        (self.recording.is_some() && !idle.is_empty()).then_some(idle)
     }
 
     pub(super) fn never_zeroed(
@@ -171,23 +191,39 @@ impl Checker<'_> {
         };
         let params = &applied.never_emptied;
         let fill = params.iter().filter_map(own_fill).min();
-        if params.is_empty() || (self.mode.partial && fill.is_none()) {
+        if params.is_empty()
+            || self.has_told(Code::NeverZeroed, site)
+            || (self.mode.partial && fill.is_none())
+        {
             return;
         }
         let (gradient, is) = (agree(params, "gradient", "gradients"), agree(params, "is", "are"));
         let message = format!("the {gradient} of {} {is} never zeroed", flow.names(params));
         let mut warning = Diagnostic::new(Code::NeverZeroed, span.clone(), message)
             .caption("applies the sum of the gradients of all steps so far");
-        let zero = format!("zero_grad({})", optimizer.name);
-        let (place, edit) = match fill {
+        if let Some(fill) = fill {
+            warning = warning.label(flow.span_at(fill).clone(), "adds to what earlier steps left");
+        }
+        if *optimizer.name == *BY_HAND {
+            let name = flow.name(params[0]).unwrap_or("p");
+            let help = format!("empty each gradient after its update (`{name}.grad = None`)");
+            return self.report(site, warning.help(help));
+        }
+        let zero = Idiom::ZeroGrad(optimizer.name.to_string());
+        let (how, zero) = (spelled(span, &zero), span.language.spell(&zero));
+        // One line of a script may gather the gradients of several batches.
+        let accumulates = |fill: &Site| {
+            let mut later =
+                flow.passes[flow.pass_at(*fill) + 1..].iter().take_while(|p| p.site < site);
+            self.recording.is_some()
+                && later.any(|pass| flow.span_at(pass.site) == flow.span_at(*fill))
+        };
+        let (place, edit) = match fill.filter(|fill| !accumulates(fill)) {
             Some(fill) => {
-                warning =
-                    warning.label(flow.span_at(fill).clone(), "adds to what earlier steps left");
                 ("before the `backward`", Edit::new(flow.span_at(fill), Change::InsertAbove(zero)))
             }
             None => ("after the `step`", Edit::new(span, Change::InsertBelow(zero))),
         };
-        let how = in_rust(span, &format!("{}.zero_grad()", optimizer.name));
         self.report(site, warning.fix(format!("zero the gradients {place}{how}"), [edit]));
     }
 }

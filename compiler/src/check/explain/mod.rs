@@ -2,7 +2,7 @@
 
 use graphc_ir::diagnostic::Code;
 
-/// Markdown. Its first `gir` block has the mistake, and every later one is right.
+/// Markdown. Its first block of code has the mistake, and every later one is right.
 pub fn explain(code: Code) -> &'static str {
     match code {
         Code::Syntax => include_str!("syntax.md"),
@@ -23,7 +23,13 @@ pub fn explain(code: Code) -> &'static str {
         Code::MixedGradients => include_str!("mixed-gradients.md"),
         Code::NeverZeroed => include_str!("never-zeroed.md"),
         Code::LateClip => include_str!("late-clip.md"),
-        Code::UnusedTarget => include_str!("unused-target.md"),
         Code::LeakedHistory => include_str!("leaked-history.md"),
+        Code::LossBroadcast => include_str!("loss-broadcast.md"),
+        Code::DoubleSoftmax => include_str!("double-softmax.md"),
+        Code::UnusedTarget => include_str!("unused-target.md"),
+        Code::LostGradient => include_str!("lost-gradient.md"),
+        Code::ZeroDerivative => include_str!("zero-derivative.md"),
+        Code::SharedTarget => include_str!("shared-target.md"),
+        Code::InplaceOverwrite => include_str!("inplace-overwrite.md"),
     }
 }

@@ -65,6 +65,12 @@ pub struct Node {
     edges: Range<u32>,
 }
 
+impl Node {
+    pub fn is_in_order(&self) -> bool {
+        !self.scattered
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Edge {
     pub to: NodeId,
@@ -99,6 +105,14 @@ pub struct Pass {
     pub retain_graph: Option<bool>,
 }
 
+/// An `assign` to a parameter.
+#[derive(Clone, Copy, Debug)]
+pub struct Overwrite {
+    pub site: Site,
+    pub param: NodeId,
+    pub value: NodeId,
+}
+
 impl Pass {
     pub fn name(&self) -> &'static str {
         if self.is_backward { "backward" } else { "grad" }
@@ -109,6 +123,11 @@ impl Pass {
 pub struct History<'a> {
     pub steps: &'a [&'a Program],
     pub passes: Vec<Pass>,
+    pub overwrites: Vec<Overwrite>,
+    /// For each variable, whether some optimizer holds it.
+    pub is_optimized: Vec<bool>,
+    /// For each step and local.
+    locals: Vec<Vec<NodeId>>,
     nodes: Vec<Node>,
     edges: Vec<Edge>,
     saved: Vec<Saved>,
@@ -143,6 +162,31 @@ impl<'a> History<'a> {
     /// The node of a parameter or a state.
     pub fn variable(&self, step: usize, declared: DeclId) -> NodeId {
         self.declared[step][declared.index()].variable.expect("every variable has a node")
+    }
+
+    /// The node of a local, or of a parameter.
+    pub fn node(&self, step: usize, tensor: Operand) -> NodeId {
+        match tensor {
+            Operand::Local(local) => self.locals[step][local.index()],
+            Operand::Declared(declared) => self.variable(step, declared),
+        }
+    }
+
+    /// The node that has the same elements, before any change of shape or type and any `detach`.
+    pub fn origin(&self, mut node: NodeId) -> NodeId {
+        // No real program stacks more, and a hostile one must not cost quadratic time.
+        for _ in 0..16 {
+            match (self[node].kind, self.inner_edges(node)) {
+                (Kind::Rearrange | Kind::Detach, [edge]) => node = edge.to,
+                _ => break,
+            }
+        }
+        node
+    }
+
+    /// The index of the pass at `site`.
+    pub fn pass_at(&self, site: Site) -> usize {
+        self.passes.partition_point(|pass| pass.site < site)
     }
 
     /// Where a step first reads a variable.

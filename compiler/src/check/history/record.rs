@@ -6,7 +6,7 @@ use graphc_ir::program::{Action, DeclId, DeclKind, LocalId, Operand, Program, St
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Declared, Edge, History, Maker, Node, NodeId, Pass, Saved, Search, Site};
+use super::{Declared, Edge, History, Maker, Node, NodeId, Overwrite, Pass, Saved, Search, Site};
 
 impl<'a> History<'a> {
     /// Steps share the variables that have the same name.
@@ -21,8 +21,14 @@ impl<'a> History<'a> {
             for statement in program.statement_ids() {
                 recorder.statement(statement, search)?;
             }
+            let Recorder { held, locals, .. } = recorder;
+            history.locals.push(locals);
+            for id in program.optimizers.iter().flat_map(|optimizer| optimizer.params()) {
+                let param = history.variable(step, id);
+                history.is_optimized[param.index()] = true;
+            }
             for (last, &Declared { variable: first, .. }) in
-                recorder.held.into_iter().zip(&history.declared[step])
+                held.into_iter().zip(&history.declared[step])
             {
                 if let (Some(last), Some(variable)) = (last, first.filter(|_| last != first)) {
                     left[variable.index()].push(last);
@@ -52,6 +58,7 @@ impl<'a> History<'a> {
             self.declared.push(nodes);
         }
         self.variable_count = self.nodes.len();
+        self.is_optimized = vec![false; self.variable_count];
         self.assigns = vec![Vec::new(); self.variable_count];
     }
 
@@ -159,7 +166,11 @@ impl Recorder<'_, '_> {
                 let (root, retain_graph) = (self.read(*output, id), *retain_graph);
                 let seed = grad_outputs.map(|seed| self.read(seed, id));
                 let targets: Vec<_> = targets.iter().map(|&target| self.read(target, id)).collect();
-                let gradients = self.history.differentiate(site, root, seed, &targets, search)?;
+                // A recorded `grad` has no results. The calls that PyTorch made for them follow it.
+                let gradients = match statement.results.is_empty() {
+                    true => Vec::new(),
+                    false => self.history.differentiate(site, root, seed, &targets, search)?,
+                };
                 for (gradient, &result) in gradients.into_iter().zip(&statement.results) {
                     gradient
                         .into_iter()
@@ -188,6 +199,11 @@ impl Recorder<'_, '_> {
                 self.held[target.index()] = Some(node);
                 let state = self.history.variable(self.step, *target);
                 self.history.assigns[state.index()].push(node);
+            }
+            Action::Assign { target, value } => {
+                let (param, value) =
+                    (self.history.variable(self.step, *target), self.read(*value, id));
+                self.history.overwrites.push(Overwrite { site, param, value });
             }
             // An accumulator and its norm have no history.
             _ => statement
