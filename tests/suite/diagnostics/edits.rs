@@ -76,6 +76,8 @@ fn each_other_kind_of_edit_mends_its_mistake() {
         ("zero_grad(opt_w); clip_grad_norm([w], 1); backward(sum(w)); step(opt_w)", 2),
         ("output y = tanh(X)", 2),
     ] {
-        assert_eq!(apply_all(&source(body)).len(), edits, "{body}");
+        let mended = apply_all(&source(body));
+        let others = mended.iter().filter(|&&code| code != Code::LostGradient);
+        assert_eq!(others.count(), edits, "{body}");
     }
 }

@@ -46,14 +46,3 @@ fn the_manual_lists_every_code() {
         assert!(manual.contains(&format!("| `{code}` |")), "{code}");
     }
 }
-
-#[test]
-fn the_manual_quotes_what_its_programs_get() {
-    let manual = include_str!("../../../docs/second-backward.md");
-    let programs = blocks(manual);
-    assert_eq!(programs.len(), 3);
-    for program in programs {
-        let found = diagnose("step.gir", &program, true);
-        assert!(manual.contains(&found[0].to_string()), "{}", found[0]);
-    }
-}

@@ -23,7 +23,10 @@ fn deep_nesting_is_refused_and_long_chains_are_read() {
         assert_eq!(survive(&source(&body)), ["limit"], "{open}");
     }
     let chain = format!("backward(sum(w){})", " + sum(s)".repeat(2_000));
-    assert_eq!(survive(&source(&format!("{chain}; assign(s, w)"))), ["carried-history"]);
+    assert_eq!(
+        survive(&source(&format!("{chain}; assign(s, w)"))),
+        ["carried-history", "lost-gradient"]
+    );
 }
 
 #[test]

@@ -18,7 +18,7 @@ fn check(bodies: &[&str]) -> Vec<&'static str> {
 
 #[test]
 fn one_step_can_carry_a_history_into_another() {
-    let train = "backward(sum(s * u))";
+    let train = "zero_grad(opt_u); backward(sum(s * u)); step(opt_u)";
     assert_eq!(check(&["assign(s, tanh(w))", train]), ["carried-history"]);
     assert_eq!(check(&["assign(s, t)", train, "assign(t, tanh(w))"]), ["carried-history"]);
     assert!(check(&["assign(s, detach(tanh(w)))", train]).is_empty());

@@ -8,12 +8,15 @@ use super::{codes, diagnose, source};
 fn a_mistake_points_at_the_users_lines_also_through_a_module() {
     let cell = nn::Linear::new("rnn.cell", 4, 4);
     let hidden = State::new("hidden", [2, 4], Init::constant(0.0));
+    let opt = optim::Sgd::new("opt", cell.params());
     let mut model = Model::builder();
     let above = line!();
     let train = model.step(|x: Tensor| {
         let h = (x + cell.forward(hidden.get())).tanh();
         hidden.assign(h);
         h.mse_loss(x).backward();
+        opt.step();
+        opt.zero_grad();
     });
     let error = model.build().unwrap().compile(train, f32s([2, 4])).unwrap_err();
 
@@ -28,6 +31,30 @@ fn a_mistake_points_at_the_users_lines_also_through_a_module() {
     );
     assert!(labels.iter().any(|at| at.line() == above + 3), "{found}");
     assert!(found.to_string().contains("|         hidden.assign(h);"), "{found}");
+}
+
+#[test]
+fn a_cloned_target_network_is_the_same_network() {
+    let net = nn::Linear::new("net", 4, 4);
+    for (target, wanted) in [(net.clone(), 1), (nn::Linear::new("target", 4, 4), 0)] {
+        let mut model = Model::builder().warnings(Warnings::Hide);
+        let follow = model.step(|| {
+            for (own, other) in target.params().iter().zip(net.params()) {
+                own.assign(own.get().lerp(other.get(), 0.01));
+            }
+        });
+        let mut model = model.build().unwrap();
+        model.run(follow, ()).unwrap();
+        assert_eq!(codes(model.warnings()), vec!["shared-target"; wanted]);
+    }
+}
+
+#[test]
+fn a_help_is_spelled_in_rust() {
+    let mut model = Model::builder();
+    let step = model.step(|x: Tensor| x + x.to(graphc::DType::F64));
+    let error = model.build().unwrap().compile(step, f32s([2])).unwrap_err();
+    assert!(error.to_string().contains("`x.to(DType::F32)`"), "{error}");
 }
 
 #[test]

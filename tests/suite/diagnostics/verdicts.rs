@@ -1,5 +1,5 @@
 //! Which diagnostic is reported where. A statement that ends in `!code` must get that code, and
-//! no other statement may get any.
+//! no other statement may get any. A fragment with no `step` after its last `backward` may lose gradients.
 
 use graphc::Severity;
 
@@ -12,7 +12,9 @@ fn expect(eager: bool, body: &str) {
         text.split("#!").skip(1).map(|code| (line, code.trim().to_owned())).collect()
     };
     let wanted: Vec<_> = (1..).zip(text.lines()).flat_map(marks).collect();
-    let found = diagnose("step.gir", &text, eager);
+    let mut found = diagnose("step.gir", &text, eager);
+    let is_whole = body.rfind("step(") > body.rfind("backward(") || body.contains("!lost");
+    found.retain(|d| is_whole || d.code() != "lost-gradient");
     let got: Vec<_> = found.iter().map(|d| (d.location().line(), d.code().to_owned())).collect();
     assert_eq!(got, wanted, "{text}\n{found:#?}");
 }
@@ -101,7 +103,7 @@ fn a_loss_needs_a_history_from_the_first_step_on() {
 fn grad_aims_only_at_what_has_a_history() {
     graphc("g = grad(sum(x * w), [x]) !no-history");
     graphc("h = detach(w); g = grad(sum(h), [h]) !no-history");
-    graphc("h = requires_grad(x); a, b, c = grad(sum(h), [h, w, r])");
+    graphc("h = requires_grad(x); a, b, c = grad(sum(h), [h, w, r], allow_unused=true)");
 }
 
 #[test]
@@ -212,4 +214,73 @@ fn a_comment_allows_a_warning_at_its_own_line_only() {
     graphc("backward(sum(w * u)); step(opt_w) # allow(never-zeroed); step(opt_u) !never-zeroed");
     graphc("backward(sum(w)); step(opt_w) # allow(late-clip) !never-zeroed");
     pytorch("h = w @ u; assign(u, x); backward(sum(h)) # allow(stale-gradient) !stale-gradient");
+}
+
+#[test]
+fn a_gradient_is_lost_unless_something_applies_or_reads_part_of_it() {
+    graphc("backward(sum(w)) !lost-gradient");
+    graphc("zero_grad(opt_w); backward(sum(w)); step(opt_w); backward(mean(w)) !lost-gradient");
+    let whole =
+        |body: &str| graphc(&format!("{body}; zero_grad(opt_u); backward(sum(u)); step(opt_u)"));
+    whole("backward(sum(w)); step(opt_w); zero_grad(opt_w); backward(mean(w))");
+    graphc("zero_grad(opt_w); backward(sum(w * u)); step(opt_w)");
+    whole("backward(sum(w)); output g = grad_of(w)");
+    graphc("backward(sum(w)); zero_grad(opt_w); step(opt_w) !no-gradient");
+}
+
+#[test]
+fn a_target_is_unused_unless_a_gradient_flows_to_it() {
+    graphc("g = grad(sum(tanh(r)), [narrow(r, 1, 0, 1)]) !unused-target");
+    graphc("g = grad(sum(detach(r) * w), [r]) !unused-target");
+    graphc("a, b = grad(sum(tanh(r)), [r, w]) !unused-target");
+    graphc("a, b = grad(sum(tanh(r)), [r, w], allow_unused=true)");
+    graphc("g = grad(sum(r @ w), [r]); h = grad(sum(g), [r]) !unused-target");
+}
+
+#[test]
+fn a_derivative_is_zero_only_if_every_way_is_flat() {
+    let second = |f: &str| format!("g = grad(sum(({f}) @ w), [r]); h = grad(sum(g), [r])");
+    for flat in ["relu(r)", "leaky_relu(r)", "abs(r)", "clamp(r, 0, 1)", "maximum(r, x)"] {
+        graphc(&format!("{} !zero-derivative", second(flat)));
+    }
+    for curved in ["tanh(r)", "square(relu(r))", "relu(tanh(r))", "relu(r) * r", "elu(r)"] {
+        graphc(&second(curved));
+    }
+    graphc("g = grad(sum(floor(r) * w), [r]) !zero-derivative");
+    graphc("g = grad(sum(floor(r) + r), [r])");
+    graphc("g = grad(sum(relu(r + u) @ w), [r]); a, b = grad(sum(square(g)), [w, u])");
+}
+
+#[test]
+fn a_column_must_not_meet_an_unrelated_row() {
+    let with = |loss: &str| format!("p = sum(x @ w, 1, true); y = sum(x, 1); {loss}");
+    graphc(&with("l = mse_loss(p, y) !loss-broadcast; backward(l)"));
+    graphc(&with("l = l1_loss(y, p) !loss-broadcast; backward(l)"));
+    graphc(&with("d = p - y !loss-broadcast; backward(mean(abs(d) * 2))"));
+    graphc(&with("backward(mse_loss(squeeze(p, 1), y))"));
+    graphc(&with("backward(mean(square(p - squeeze(p, 1))))"));
+    graphc(&with("backward(mean(amin(square(p - y), 1)))"));
+    graphc(&with("backward(mean(square(unsqueeze(sum(w, 1), 1) - y)))"));
+    graphc(&with("output unused = mse_loss(p, y)"));
+}
+
+#[test]
+fn probabilities_must_not_go_where_logits_are_due() {
+    let with = |loss: &str| format!("y = argmax(x, 1); l = {loss}; backward(l)");
+    graphc(&with("cross_entropy(reshape(softmax(w, 1), [4, 4]), y) !double-softmax"));
+    graphc(&with("nll_loss(log_softmax(softmax(w, 1), 1), y) !double-softmax"));
+    graphc(&with("binary_cross_entropy_with_logits(sigmoid(w), x) !double-softmax"));
+    graphc(&with("cross_entropy(log_softmax(w, 1), y)"));
+    graphc(&with("cross_entropy(softmax(w, 1) @ u, y)"));
+    graphc(&with("cross_entropy(w, softmax(u, 1))"));
+}
+
+#[test]
+fn a_target_must_not_be_updated_from_itself() {
+    graphc("assign(w, lerp(w, w, 0.01)) !shared-target");
+    graphc("a = w; assign(w, 0.99 * a + 0.01 * w) !shared-target");
+    graphc("assign(w, w) !shared-target");
+    graphc("assign(w, lerp(w, u, 0.01))");
+    graphc("assign(w, w - 0.01 * w); assign(u, 0.99 * u)");
+    graphc("assign(w, 0.5 * (w + transpose(w, 0, 1)))");
 }

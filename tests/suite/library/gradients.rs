@@ -45,7 +45,7 @@ fn gradients_have_any_order() {
         let x = variable(2.0);
         let mut y = x * x * x * x;
         [(); 5].map(|()| {
-            y = y.grad(x);
+            y = graphc::allow("unused-target", || y.grad(x));
             y
         })
     };
