@@ -99,7 +99,7 @@ pub use self::job::Job;
 pub use self::model::{Argument, Arguments, Outputs, Results, StepFn, Types, VariableName};
 pub use self::model::{Builder, Export, Exported, Isa, Model, Named, Step, Warnings};
 pub use self::program::Program;
-pub use self::tensor::{Dims, Int, Ints, Operand, Pair, Targets, Tensor, keepdim};
+pub use self::tensor::{Dims, Int, Ints, Operand, Pair, Spatial, Targets, Tensor, keepdim};
 pub use self::trace::{allow, frozen, no_grad};
 pub use self::values::{DType, Data, Element, TensorType, View, bools, f32s, f64s, i64s};
 pub use self::variable::{Init, Param, State};

@@ -4,7 +4,7 @@
 //! operation does not have is an error at the caller's line.
 
 use crate::trace::{Give, Keywords};
-use crate::{Pair, Param, Tensor};
+use crate::{Param, Spatial, Tensor};
 
 macro_rules! options {
     ($(
@@ -35,34 +35,45 @@ macro_rules! options {
 }
 
 options! {
-    /// For [`Tensor::conv2d`], [`Tensor::conv_transpose2d`] and [`Tensor::conv1d`].
+    /// For [`Tensor::conv2d`] and the other convolutions.
     Conv {
         /// The distance between windows. The default is 1.
-        stride: impl Pair,
+        stride: impl Spatial,
         /// Zeros on each side of the image. The default is 0.
-        padding: impl Pair,
+        padding: impl Spatial,
         /// The distance between a window's taps. The default is 1.
-        dilation: impl Pair,
+        dilation: impl Spatial,
         /// How many independent groups the channels fall into. The default is 1.
         groups: usize,
         /// Extra rows and columns at the far end of a transposed convolution's result.
-        output_padding: impl Pair,
+        output_padding: impl Spatial,
     }
 
-    /// For [`Tensor::max_pool2d_with`] and [`Tensor::avg_pool2d_with`].
+    /// For [`Tensor::max_pool2d_with`] and the other pools.
     Pool {
         /// The distance between windows. The default is the window's size.
-        stride: impl Pair,
+        stride: impl Spatial,
         /// Padding on each side of the image. The default is 0.
-        padding: impl Pair,
+        padding: impl Spatial,
         /// The distance between the taps of a maximum's window. The default is 1.
-        dilation: impl Pair,
+        dilation: impl Spatial,
         /// Whether a last window may hang over the edge. The default is `false`.
         ceil_mode: bool,
         /// Whether an average counts the padding. The default is `true`.
         count_include_pad: bool,
         /// What an average divides by, in place of the window's size.
         divisor_override: usize,
+    }
+
+    /// For [`Tensor::grid_sample`].
+    GridSample {
+        /// How the pixels around a point are blended. The default is linearly.
+        mode: Sampling,
+        /// What lies outside the image. The default is zeros.
+        padding_mode: Outside,
+        /// Whether -1 and 1 are the centres of the outermost pixels. The default is `false`, for
+        /// their edges.
+        align_corners: bool,
     }
 
     /// For [`Tensor::scaled_dot_product_attention`].
@@ -139,48 +150,81 @@ options! {
     }
 }
 
-/// How a loss combines the losses of its elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Reduction {
-    /// Not at all.
-    None,
-    /// Their mean.
-    Mean,
-    /// Their sum.
-    Sum,
+/// Defines enums whose variants stand for the strings that PyTorch takes.
+macro_rules! choices {
+    ($(
+        $(#[$doc:meta])*
+        $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)* }
+    )*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$variant_doc])* $variant,)*
+        }
+
+        impl Give for $name {
+            fn give(&self) -> crate::trace::Given {
+                match self {
+                    $(Self::$variant => $text.give(),)*
+                }
+            }
+        }
+    )*};
 }
 
-impl Give for Reduction {
-    fn give(&self) -> crate::trace::Given {
-        match self {
-            Self::None => "none",
-            Self::Mean => "mean",
-            Self::Sum => "sum",
-        }
-        .give()
+choices! {
+    /// How a loss combines the losses of its elements.
+    Reduction {
+        /// Not at all.
+        None = "none",
+        /// Their mean.
+        Mean = "mean",
+        /// Their sum.
+        Sum = "sum",
     }
-}
 
-/// What [`Tensor::pad_mode`] puts beyond an edge.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum PadMode {
-    /// The elements before the edge, mirrored in it.
-    Reflect,
-    /// The element at the edge.
-    Replicate,
-    /// The elements at the other end.
-    Circular,
-}
+    /// What [`Tensor::pad_mode`] puts beyond an edge.
+    PadMode {
+        /// The elements before the edge, mirrored in it.
+        Reflect = "reflect",
+        /// The element at the edge.
+        Replicate = "replicate",
+        /// The elements at the other end.
+        Circular = "circular",
+    }
 
-impl Give for PadMode {
-    fn give(&self) -> crate::trace::Given {
-        match self {
-            Self::Reflect => "reflect",
-            Self::Replicate => "replicate",
-            Self::Circular => "circular",
-        }
-        .give()
+    /// How [`Tensor::scatter_reduce`] combines the elements for one position.
+    Combine {
+        /// Their sum.
+        Sum = "sum",
+        /// Their product.
+        Prod = "prod",
+        /// Their mean.
+        Mean = "mean",
+        /// The greatest. A tie splits the gradient evenly.
+        Amax = "amax",
+        /// The least. A tie splits the gradient evenly.
+        Amin = "amin",
+    }
+
+    /// How [`Tensor::grid_sample`] blends the pixels around a point.
+    Sampling {
+        /// Linearly along each axis.
+        Bilinear = "bilinear",
+        /// Not at all: it takes the nearest.
+        Nearest = "nearest",
+        /// By a cubic along each axis, in images only.
+        Bicubic = "bicubic",
+    }
+
+    /// What [`Tensor::grid_sample`] finds outside an image.
+    Outside {
+        /// Zeros.
+        Zeros = "zeros",
+        /// The pixel at the edge.
+        Border = "border",
+        /// The image, mirrored in its edge.
+        Reflection = "reflection",
     }
 }

@@ -290,7 +290,7 @@ impl<'a> Bound<'a> {
 }
 
 /// Counts a negative `dim` from the end.
-fn axis_of(dim: i64, rank: usize) -> Result<usize> {
+pub(crate) fn axis_of(dim: i64, rank: usize) -> Result<usize> {
     let signed = rank as i64;
     if !(-signed..signed).contains(&dim) {
         refuse!(Shape, "has no axis {dim} to work on: there are {rank}");

@@ -58,6 +58,12 @@ impl sealed::Pair for [usize; 2] {
     }
 }
 
+/// A size for the axes of a line, an image or a volume: a [`Pair`], or `[depth, height, width]`.
+pub trait Spatial: Give + Copy {}
+
+impl<T: Pair> Spatial for T {}
+impl Spatial for [usize; 3] {}
+
 /// A [`Tensor`] or a number. A number takes the element type of the tensor beside it.
 pub trait Operand: Give + Copy {}
 

@@ -57,8 +57,32 @@ operations! {
     fn sinh();
     /// The hyperbolic cosine.
     fn cosh();
+    /// The inverse of [`sin`](Self::sin).
+    fn asin();
+    /// The inverse of [`cos`](Self::cos).
+    fn acos();
+    /// The inverse of [`tan`](Self::tan).
+    fn atan();
+    /// The angle of the point `(other, x)`, from -π to π.
+    fn atan2(other: impl Operand);
+    /// The inverse of [`sinh`](Self::sinh).
+    fn asinh();
+    /// The inverse of [`cosh`](Self::cosh).
+    fn acosh();
+    /// The inverse of [`tanh`](Self::tanh).
+    fn atanh();
+    /// `log(exp(x) + exp(other))`, without overflow.
+    fn logaddexp(other: impl Operand);
     /// The error function.
     fn erf();
+    /// `1 - erf(x)`, accurate where it is small.
+    fn erfc();
+    /// The inverse of [`erf`](Self::erf).
+    fn erfinv();
+    /// The logarithm of the gamma function's magnitude.
+    fn lgamma();
+    /// The derivative of [`lgamma`](Self::lgamma).
+    fn digamma();
     /// The hyperbolic tangent.
     fn tanh();
     /// `1 / (1 + exp(-x))`
@@ -130,6 +154,13 @@ impl Tensor {
     #[track_caller]
     pub fn clamp_max(self, max: impl Operand) -> Tensor {
         call("clamp", &[&self], vec![("max", max.give())])
+    }
+
+    /// Derivative `n` of [`digamma`](Self::digamma).
+    #[must_use]
+    #[track_caller]
+    pub fn polygamma(self, n: usize) -> Tensor {
+        call("polygamma", &[&n, &self], Vec::new())
     }
 
     /// The approximation of [`gelu`](Self::gelu) by `tanh` that GPT-2 uses.

@@ -1,8 +1,8 @@
 //! What layers are made of: products, images, norms and losses.
 
-use super::{Int, Ints, Pair, Tensor};
+use super::{Int, Ints, Pair, Spatial, Tensor};
 use crate::State;
-use crate::options::{Attention, BatchNorm, Conv, Loss, Norm, Pool};
+use crate::options::{Attention, BatchNorm, Conv, GridSample, Loss, Norm, Pool};
 use crate::trace::{Give, call};
 
 operations! {
@@ -16,10 +16,14 @@ operations! {
     fn conv1d(weight: Tensor, bias: Option<Tensor>; options: Conv);
     /// Convolves `[batch, in, height, width]` with `[out, in / groups, rows, columns]`.
     fn conv2d(weight: Tensor, bias: Option<Tensor>; options: Conv);
+    /// Convolves `[batch, in, depth, height, width]` with a weight that has three axes of taps.
+    fn conv3d(weight: Tensor, bias: Option<Tensor>; options: Conv);
     /// The transpose of [`conv1d`](Self::conv1d), for a weight of `[in, out / groups, taps]`.
     fn conv_transpose1d(weight: Tensor, bias: Option<Tensor>; options: Conv);
     /// The transpose of [`conv2d`](Self::conv2d), for a weight of `[in, out / groups, rows, columns]`.
     fn conv_transpose2d(weight: Tensor, bias: Option<Tensor>; options: Conv);
+    /// The transpose of [`conv3d`](Self::conv3d).
+    fn conv_transpose3d(weight: Tensor, bias: Option<Tensor>; options: Conv);
     /// Attends with this tensor as the queries. The last two axes are positions and features.
     fn scaled_dot_product_attention(key: Tensor, value: Tensor; options: Attention);
 
@@ -39,6 +43,15 @@ operations! {
     fn avg_pool1d(kernel_size: usize; options: Pool);
     /// Averages windows that are chosen to give the last axis the length `output_size`.
     fn adaptive_avg_pool1d(output_size: usize);
+    /// The maximum of each window of `[batch, channels, depth, height, width]`.
+    fn max_pool3d(kernel_size: impl Spatial; options: Pool);
+    /// The mean of each window of `[batch, channels, depth, height, width]`.
+    fn avg_pool3d(kernel_size: impl Spatial; options: Pool);
+    /// Averages windows that are chosen to give a volume of `output_size`.
+    fn adaptive_avg_pool3d(output_size: impl Spatial);
+    /// Reads an image or a volume at the points of `grid`, whose last axis holds `(x, y)` or
+    /// `(x, y, z)`, each from -1 to 1.
+    fn grid_sample(grid: Tensor; options: GridSample);
     /// Turns `[batch, channels * r * r, h, w]` into `[batch, channels, h * r, w * r]`.
     fn pixel_shuffle(upscale_factor: usize);
     /// Resizes an image to `size`, taking the nearest pixel.
@@ -92,6 +105,13 @@ operations! {
 }
 
 impl Tensor {
+    /// A sum of products in Einstein's notation: `Tensor::einsum("bij,jk->bik", [a, b])`.
+    #[must_use]
+    #[track_caller]
+    pub fn einsum(equation: &str, operands: impl AsRef<[Tensor]>) -> Tensor {
+        call("einsum", &[&equation, &operands.as_ref()], Vec::new())
+    }
+
     /// Resizes an image to `size`, blending the four nearest pixels.
     #[must_use]
     #[track_caller]

@@ -36,7 +36,7 @@ use std::panic::Location;
 
 use graphc_ir::program;
 
-pub use self::arguments::{Dims, Int, Ints, Operand, Pair, Targets, keepdim};
+pub use self::arguments::{Dims, Int, Ints, Operand, Pair, Spatial, Targets, keepdim};
 use crate::trace::{self, TraceId};
 use crate::{DType, TensorType};
 

@@ -22,6 +22,8 @@ reductions! {
     /// The sum over [`Dims`]: `x.sum(..)`, `x.sum(1)`, `x.sum([0, 2])` or `x.sum(keepdim(-1))`.
     /// That of `bool` is `i64`.
     fn sum();
+    /// The product.
+    fn prod();
     /// The mean.
     fn mean();
     /// The variance, dividing by the count less one.
@@ -55,6 +57,10 @@ reductions! {
 operations! {
     /// The running sum along an axis.
     fn cumsum(dim: impl Int);
+    /// The running product along an axis.
+    fn cumprod(dim: impl Int);
+    /// `log(cumsum(exp(x)))`, without overflow.
+    fn logcumsumexp(dim: impl Int);
     /// `exp(x)`, scaled to sum to 1 along an axis.
     fn softmax(dim: impl Int);
     /// The logarithm of [`softmax`](Self::softmax), without underflow.
@@ -64,19 +70,37 @@ operations! {
 }
 
 impl Tensor {
+    /// The running maximum along an axis, and the last position at which each stands.
+    #[must_use]
+    #[track_caller]
+    pub fn cummax(self, dim: impl Int) -> (Tensor, Tensor) {
+        call_for_pair("cummax", &[&self, &dim])
+    }
+
+    /// The running minimum along an axis, and the last position at which each stands.
+    #[must_use]
+    #[track_caller]
+    pub fn cummin(self, dim: impl Int) -> (Tensor, Tensor) {
+        call_for_pair("cummin", &[&self, &dim])
+    }
+
     /// The `k` greatest elements along an axis, greatest first, and their positions.
     #[must_use]
     #[track_caller]
     pub fn topk(self, k: usize, dim: impl Int) -> (Tensor, Tensor) {
-        let both = call_for(2, "topk", &[&self, &k, &dim], Vec::new());
-        (both[0], both[1])
+        call_for_pair("topk", &[&self, &k, &dim])
     }
 
     /// The elements in order along an axis, and their positions. Equal ones keep their order.
     #[must_use]
     #[track_caller]
     pub fn sort(self, dim: impl Int, descending: bool) -> (Tensor, Tensor) {
-        let both = call_for(2, "sort", &[&self, &dim, &descending], Vec::new());
-        (both[0], both[1])
+        call_for_pair("sort", &[&self, &dim, &descending])
     }
+}
+
+#[track_caller]
+fn call_for_pair(name: &str, arguments: &[&dyn Give]) -> (Tensor, Tensor) {
+    let both = call_for(2, name, arguments, Vec::new());
+    (both[0], both[1])
 }

@@ -1,7 +1,7 @@
 //! Operations that move or pick elements.
 
 use super::{Int, Ints, Operand, Tensor};
-use crate::options::PadMode;
+use crate::options::{Combine, PadMode};
 use crate::trace::{call, call_for};
 
 operations! {
@@ -25,6 +25,12 @@ operations! {
     fn transpose(dim0: impl Int, dim1: impl Int);
     /// Reverses these axes.
     fn flip(dims: impl Ints);
+    /// Moves the entries of each of `dims` towards its end, and those that fall off to its start.
+    fn roll(shifts: impl Ints, dims: impl Ints);
+    /// Windows of `size` along an axis, `step` apart. Their entries lie along a new last axis.
+    fn unfold(dimension: impl Int, size: usize, step: usize);
+    /// A diagonal of two axes, as a new last axis. The main one has the offset 0.
+    fn diagonal(offset: impl Int, dim1: impl Int, dim2: impl Int);
     /// `length` entries of an axis, from `start`.
     fn narrow(dim: impl Int, start: impl Int, length: usize);
     /// Python's `start:end:step` along an axis.
@@ -55,6 +61,20 @@ operations! {
     fn index_add(dim: impl Int, index: Tensor, source: Tensor);
     /// A copy with each element of `src` added at the position along `dim` that `index` gives it.
     fn scatter_add(dim: impl Int, index: Tensor, src: Tensor);
+    /// A copy with each element of `src` at the position along `dim` that `index` gives it. Here
+    /// and in the next two, the last of several elements for one position stays.
+    fn scatter(dim: impl Int, index: Tensor, src: impl Operand);
+    /// A copy with each entry of `source` in the place of the entry that `index` names.
+    fn index_copy(dim: impl Int, index: Tensor, source: Tensor);
+    /// A copy after Python's `x[indices] = values`, or `+=` with `accumulate`. The indices are
+    /// integers for the first axes, which may be negative, or one mask.
+    fn index_put(indices: &[Tensor], values: impl Operand, accumulate: bool);
+    /// As [`scatter`](Self::scatter), but the elements for one position are combined, with the one
+    /// that is there if `include_self`.
+    fn scatter_reduce(dim: impl Int, index: Tensor, src: Tensor, reduce: Combine, include_self: bool);
+    /// As [`scatter_reduce`](Self::scatter_reduce), for whole entries of an axis. For their sum,
+    /// use [`index_add`](Self::index_add).
+    fn index_reduce(dim: impl Int, index: Tensor, source: Tensor, reduce: Combine, include_self: bool);
     /// A new last axis of `i64`, 1 at the element's value and 0 elsewhere.
     fn one_hot(num_classes: usize);
 }

@@ -19,6 +19,7 @@ mod recording;
 mod retention;
 mod shared;
 mod stale;
+mod suspect;
 mod targets;
 mod words;
 
@@ -102,6 +103,7 @@ fn run(
         told: FxHashSet::default(),
     };
 
+    checker.suspect_arguments();
     let mut freed = Freed::new(flow);
     let mut filled: Vec<Vec<NodeId>> = Vec::new();
     let mut carriers = FxHashSet::default();

@@ -118,6 +118,25 @@ impl<'t> Term<'t> {
         self * self
     }
 
+    /// The coefficients start with that of the lowest power.
+    pub fn polynomial(
+        self,
+        coefficients: impl IntoIterator<Item = f64, IntoIter: DoubleEndedIterator>,
+    ) -> Self {
+        let terms = coefficients.into_iter().rev().map(|coefficient| self.filled(coefficient));
+        terms.reduce(|sum, term| sum * self + term).expect("a polynomial has a term")
+    }
+
+    /// Where it is below zero, or is -0.
+    pub fn has_sign_bit(self) -> Self {
+        self.lt(0.0) | (1.0 / self).lt(0.0)
+    }
+
+    /// This magnitude with the sign of `other`.
+    pub fn signed_as(self, other: Self) -> Self {
+        self.replace(other.has_sign_bit(), -self)
+    }
+
     /// -1, 0 or 1; 0 for NaN.
     pub fn sign(self) -> Self {
         let negative = self.lt(0.0).select(self.filled(-1.0), 0.0);

@@ -45,6 +45,8 @@ codes! {
     Unsupported = "unsupported", Error;
     /// The program is past one of the documented limits.
     Limit = "limit", Error;
+    /// An operation accepts arguments that are unlikely to be meant.
+    SuspectArgument = "suspect-argument", Warning;
     /// `grad` aims at a value without a history.
     NoHistory = "no-history", Error;
     FreedGraph = "freed-graph", Error;

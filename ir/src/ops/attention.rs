@@ -18,7 +18,7 @@ const MOST_BANDS: usize = 8;
 const ROW_MULTIPLE: usize = 16;
 
 pub fn operations() -> Vec<Operation> {
-    const SIGNATURE: &str = "query, key, value, attn_mask=none, dropout_p=0, is_causal=false, scale=none, enable_gqa=false";
+    const SIGNATURE: &str = "query, key, value, attn_mask=none, dropout_p=0, is_causal=false, scale=none, enable_gqa=false, safe_softmax=true";
     vec![op("scaled_dot_product_attention", SIGNATURE, attention).saving(Saves::Arguments).but_if(
         None,
         |c| c.result.rank() == 2,
@@ -59,10 +59,11 @@ fn attend<'t>(call: &Call<'_, 't>, [q, k, v]: [Term<'t>; 3], first: usize) -> Re
     let bias = bias(call, q.dtype(), &shape, first)?;
     let kept = dropout_scales(bias, call.fraction("dropout_p")?)?;
 
-    // A row that is masked throughout gets zeros.
+    // A row that is masked throughout gets zeros, or else the NaN of a plain softmax.
+    let of_empty_row = if call.flag("safe_softmax")? { 0.0 } else { f64::NAN };
     let scores = product(q, transposed(k)) * scale + bias;
     let most = scores.amax(&[last]);
-    let shift = most.replace(most.eq(f64::NEG_INFINITY), 0.0).detach();
+    let shift = most.replace(most.eq(f64::NEG_INFINITY), of_empty_row).detach();
     let powers = (scores - shift.repeat_along(&shape, &[last])).exp();
     let sum = powers.sum(&[last]);
     let share = 1.0 / sum.replace(sum.eq(0.0), 1.0);

@@ -65,6 +65,19 @@ impl<'a, 't> Call<'a, 't> {
             .ok_or_else(|| self.expected(name, "a list of tensors"))
     }
 
+    /// A list of tensors and `none`s, with at least one tensor.
+    pub fn some_tensors(&self, name: &str) -> Result<Vec<Option<Term<'t>>>> {
+        let item = |item: &Arg| match *item {
+            Arg::Tensor(operand) => Some(Some((self.read)(operand))),
+            Arg::None => Some(None),
+            _ => None,
+        };
+        let items: Option<Vec<_>> = self.items(name).iter().map(item).collect();
+        items
+            .filter(|all| all.iter().any(Option::is_some))
+            .ok_or_else(|| self.expected(name, "a list of tensors"))
+    }
+
     pub fn float(&self, name: &str) -> Result<Term<'t>> {
         floating(self.tensor(name)?)
     }

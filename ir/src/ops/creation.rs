@@ -9,7 +9,7 @@ use super::{Call, Operation, op};
 use crate::compose::Term;
 use crate::limits::MAX_RANDOM_ELEMENTS;
 use crate::program::Arg;
-use crate::signature::{Result, element, refuse, within_limits};
+use crate::signature::{Bound, Result, element, refuse, within_limits};
 use crate::types::{DType, Data, Scalar, Shape, TensorType};
 
 pub fn operations() -> Vec<Operation> {
@@ -30,7 +30,9 @@ pub fn operations() -> Vec<Operation> {
             .of_kind(Kind::Like)
             .keeping_masks(),
         op("eye", "n, m=none, dtype=none", eye).saving(Saves::NoGradient),
-        op("arange", "start, end=none, step=1, dtype=none", arange).saving(Saves::NoGradient),
+        op("arange", "start, end=none, step=1, dtype=none", arange)
+            .saving(Saves::NoGradient)
+            .doubting(truncated_range),
         op("linspace", "start, end, steps, dtype=none", linspace).saving(Saves::NoGradient),
         op("tensor", "data, dtype=none", tensor).saving(Saves::Arguments).keeping_masks(),
         op("rand", SIZED, |c| uniform(sized(c)?)).saving(Saves::NoGradient),
@@ -109,6 +111,13 @@ fn arange<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     })?))
 }
 
+fn truncated_range(given: &Bound) -> Option<&'static str> {
+    let is_fraction = |name| given.number(name).is_ok_and(|number| number.fract() != 0.0);
+    let has_fractions = is_fraction("step") || (given.is_given("end") && is_fraction("start"));
+    (has_fractions && given.dtype("dtype").ok()? == DType::I64)
+        .then_some("cuts fractions to integers, and PyTorch does not give the same ones")
+}
+
 /// Each half is measured from its own end, so both ends are exact, and so are whole steps.
 fn linspace<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let (dtype, count) = (call.dtype_or(DType::F32)?, call.count("steps", 0)?);
@@ -181,6 +190,9 @@ fn multinomial<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     if weights.size(last) < if replaces { 1 } else { count } {
         refuse!(Shape, "cannot draw {count} from each row of {}", weights.ty());
     }
+    (!(weights.ge(0.0) & weights.lt(f64::INFINITY)))
+        .forbid("was given a weight that is negative, infinite or NaN");
+    weights.amax(&[last]).eq(0.0).forbid("was given a row of weights that are all zero");
     if !replaces {
         // The first to arrive, when each weight is the rate of an exponential clock.
         let arrivals = -(-uniform(weights)?).log1p() / weights;

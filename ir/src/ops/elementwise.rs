@@ -2,8 +2,9 @@
 
 use std::f64::consts::{LOG2_E, LOG10_E};
 
+use super::activation::sigmoid;
 use super::autograd::{Kind, Saves, Sharing};
-use super::call::{floating, numeric};
+use super::call::{common_shape, floating, numeric};
 use super::{Call, Operation, op};
 use crate::compose::Term;
 use crate::program::Arg;
@@ -64,15 +65,11 @@ pub fn operations() -> Vec<Operation> {
         op("log1p", "input", |c| Ok(c.float("input")?.log1p())).saving(Saves::Arguments),
         op("log2", "input", |c| Ok(c.float("input")?.log() * LOG2_E)).saving(Saves::Arguments),
         op("log10", "input", |c| Ok(c.float("input")?.log() * LOG10_E)).saving(Saves::Arguments),
-        op("sin", "input", |c| Ok(c.float("input")?.sin())).saving(Saves::Arguments),
-        op("cos", "input", |c| Ok(c.float("input")?.cos())).saving(Saves::Arguments),
-        op("tan", "input", |c| c.float("input").map(|x| x.sin() / x.cos())).saving(Saves::Output),
-        op("sinh", "input", |c| c.float("input").map(|x| (x.expm1() - (-x).expm1()) * 0.5))
-            .saving(Saves::Arguments),
-        op("cosh", "input", |c| c.float("input").map(|x| (x.exp() + (-x).exp()) * 0.5))
-            .saving(Saves::Arguments),
-        op("tanh", "input", |c| Ok(c.float("input")?.tanh())).saving(Saves::Output),
-        op("erf", "input", |c| Ok(c.float("input")?.erf())).saving(Saves::Arguments),
+        op("logaddexp", "input, other", |c| {
+            let (a, b) = c.pair("input", "other")?;
+            Ok(logaddexp(floating(a)?, b))
+        })
+        .saving(Saves::Arguments),
         op("to", "input, dtype", |c| Ok(c.tensor("input")?.cast(c.dtype("dtype")?)))
             .saving(Saves::Nothing)
             .viewing(|c| if c.keeps_type { Sharing::InOrder } else { Sharing::None })
@@ -112,13 +109,25 @@ fn rounded<'t>(call: &Call<'_, 't>, round: fn(Term<'t>) -> Term<'t>) -> Result<T
 fn pow<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     let (base, exponent) = call.pair("input", "exponent")?;
     if call.is_tensor("exponent") {
-        return Ok(floating(base)?.pow(exponent));
+        let is_float = numeric(base)?.dtype().is_float();
+        return Ok(if is_float { base.pow(exponent) } else { integer_power(base, exponent) });
     }
     let exponent = call.number("exponent")?;
     if !numeric(base)?.dtype().is_float() && exponent < 0.0 {
         refuse!(Type, "cannot raise the integers {} to a negative power", base.ty());
     }
     Ok(power(base, exponent))
+}
+
+/// Squares and multiplies, once for each bit of the exponent. A negative power is rounded to zero.
+fn integer_power<'t>(base: Term<'t>, exponent: Term<'t>) -> Term<'t> {
+    let (mut result, mut rest) = (base.filled(1.0), exponent.abs());
+    for bit in (0..63).rev().map(|place| 1i64 << place) {
+        let is_set = rest.ge(bit);
+        (result, rest) =
+            (result.square() * is_set.select(base, 1), rest.replace(is_set, rest - bit));
+    }
+    result.replace(exponent.lt(0) & base.abs().ne(1), 0)
 }
 
 /// `x` to a constant power.
@@ -153,18 +162,42 @@ pub fn rsqrt(x: Term<'_>) -> Term<'_> {
     (1.0 / x.sqrt()).with_derivative([x], [], |g, y, _, []| [g * (y * y * y * -0.5)])
 }
 
+pub fn logaddexp<'t>(a: Term<'t>, b: Term<'t>) -> Term<'t> {
+    // Equal infinities have no difference.
+    let distance = (a - b).abs().replace(a.eq(b), 0.0);
+    (a.max(b) + (-distance).exp().log1p()).with_derivative([a, b], [], |g, _, [a, b], []| {
+        let lead = (a - b).replace(a.eq(b) & a.abs().eq(f64::INFINITY), 0.0);
+        [(g * sigmoid(lead)).sum_to(&a.shape()), (g * sigmoid(-lead)).sum_to(&b.shape())]
+    })
+}
+
 /// Clamps `x` between the arguments called `low` and `high`.
-pub fn clamp<'t>(call: &Call<'_, 't>, mut x: Term<'t>, low: &str, high: &str) -> Result<Term<'t>> {
+pub fn clamp<'t>(call: &Call<'_, 't>, x: Term<'t>, low: &str, high: &str) -> Result<Term<'t>> {
     if !call.is_given(low) && !call.is_given(high) {
         refuse!(Argument, "needs `{low}` or `{high}`");
     }
-    for (name, is_low) in [(low, true), (high, false)] {
-        if call.is_given(name) {
-            let bound = call.beside(name, x)?;
-            x = if is_low { at_least(x, bound) } else { at_most(x, bound) };
-        }
+    let [least, most] = [low, high].map(|name| call.optional(name, |_, name| call.beside(name, x)));
+    let (least, most) = (least?, most?);
+    if !call.is_tensor(low) && !call.is_tensor(high) {
+        let raised = least.map_or(x, |least| at_least(x, least));
+        return Ok(most.map_or(raised, |most| at_most(raised, most)));
     }
-    Ok(x)
+    // With tensors for bounds, PyTorch splits the gradient at a tie, and passes it at NaN.
+    let raised = least.map_or(x, |least| x.max(least));
+    let Some(most) = most else { return Ok(raised) };
+    common_shape(raised, most)?;
+    let Some(least) = least else { return Ok(x.min(most)) };
+    Ok(raised.min(most).with_derivative([x, least, most], [], |g, _, [x, least, most], []| {
+        let (is_ordered, is_open) = (least.le(most), least.lt(most));
+        let part = |of: Term, takes_all, is_tie| {
+            Term::select(takes_all, g, 0.0).replace(is_open & is_tie, g * 0.5).sum_to(&of.shape())
+        };
+        [
+            part(x, !(x.lt(least) | x.gt(most)), x.eq(least) | x.eq(most)),
+            part(least, x.lt(least) & is_ordered, x.eq(least)),
+            part(most, (x.gt(most) & is_ordered) | most.lt(least), x.eq(most)),
+        ]
+    }))
 }
 
 /// As `max`, but at a tie neither operand gets a gradient.

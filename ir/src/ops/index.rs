@@ -1,10 +1,10 @@
-//! Operations whose positions are data. Each checks its indices when the step runs.
+//! Operations that read at positions which are data. Each checks its indices when the step runs.
 
 use super::autograd::Saves;
 use super::call::ranked;
 use super::{Call, Operation, op};
 use crate::compose::Term;
-use crate::graph::{Region, Rule};
+use crate::graph::Rule;
 use crate::program::Arg;
 use crate::signature::{Bound, Result, refuse, within_limits};
 use crate::types::DType;
@@ -17,12 +17,13 @@ pub fn operations() -> Vec<Operation> {
             embedding,
         ).saving(Saves::Selection),
         op("index_select", "input, dim, index", |c| {
-            let (x, axis, index) = with_vector(c, c.tensor("input")?)?;
-            Ok(x.index_select(axis, index))
+            let (x, axis, index) = with_vector(c)?;
+            let is_scalar = c.tensor("input")?.rank() == 0;
+            c.require("index", !is_scalar || index.size(0) == 1, "one position of a scalar")?;
+            let slices = x.index_select(axis, index);
+            Ok(if is_scalar { slices.at(0, 0) } else { slices })
         }).saving(Saves::Selection).keeping_masks(),
-        op("index_add", "input, dim, index, source, alpha=1", index_add).saving(Saves::InertArguments).but("input", Saves::Nothing).never_saving(&["input"]),
         op("gather", "input, dim, index, sparse_grad=false!", gather).saving(Saves::InertArguments).keeping_masks(),
-        op("scatter_add", "input, dim, index, src", scatter_add).saving(Saves::Selection).but("input", Saves::Nothing),
         op("one_hot", "input, num_classes=-1", one_hot).saving(Saves::NoGradient),
     ]
 }
@@ -48,26 +49,33 @@ fn embedding<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     Ok(found.reshape(&[&index.shape()[..], &[table.size(1)]].concat()))
 }
 
-fn with_vector<'t>(call: &Call<'_, 't>, x: Term<'t>) -> Result<(Term<'t>, usize, Term<'t>)> {
-    let axis = call.axis("dim", x.rank())?;
-    let index = ranked(indices(call, "index", x.size(axis))?, 0..=1)?;
-    Ok((x, axis, index.reshape(&[index.elements()])))
+/// Checks positions of which the negative ones count from the end, and counts all from the start.
+pub fn from_either_end(index: Term<'_>, size: usize) -> Term<'_> {
+    let size = size as i64;
+    index.check(Rule::InRange { low: -size, high: size, ignored: None });
+    index.replace(index.lt(0), index + size)
 }
 
-fn index_add<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
-    let (x, axis, index) = with_vector(call, call.numeric("input")?)?;
-    let mut shape = x.shape();
-    shape[axis] = index.size(0);
-    let scale = call.tape.fill_with(&shape, call.scalar("alpha", x.dtype())?);
-    Ok(x.scatter_add(
-        axis,
-        index.spread(&shape, &[axis]),
-        call.shaped("source", x.dtype(), &shape)? * scale,
-    ))
+/// As in PyTorch, a scalar stands for a vector of one element.
+pub fn lifted(x: Term<'_>) -> Term<'_> {
+    if x.rank() == 0 { x.unsqueeze(0) } else { x }
+}
+
+/// Reads `input`, `dim` and `index`.
+pub fn with_index<'t>(call: &Call<'_, 't>) -> Result<(Term<'t>, usize, Term<'t>)> {
+    let x = lifted(call.tensor("input")?);
+    let axis = call.axis("dim", x.rank())?;
+    Ok((x, axis, lifted(indices(call, "index", x.size(axis))?)))
+}
+
+/// The same, where `index` must be a vector.
+pub fn with_vector<'t>(call: &Call<'_, 't>) -> Result<(Term<'t>, usize, Term<'t>)> {
+    let (x, axis, index) = with_index(call)?;
+    Ok((x, axis, ranked(index, 0..=1)?))
 }
 
 /// The part of `x` that `index` covers on every axis but `free`.
-fn covered<'t>(x: Term<'t>, index: Term<'t>, free: Option<usize>) -> Result<Term<'t>> {
+pub fn covered<'t>(x: Term<'t>, index: Term<'t>, free: Option<usize>) -> Result<Term<'t>> {
     let axes = || (0..x.rank()).filter(|&axis| Some(axis) != free);
     if index.rank() != x.rank() || axes().any(|axis| index.size(axis) > x.size(axis)) {
         refuse!(Shape, "has the index {}, which does not fit {}", index.ty(), x.ty());
@@ -76,19 +84,12 @@ fn covered<'t>(x: Term<'t>, index: Term<'t>, free: Option<usize>) -> Result<Term
 }
 
 fn gather<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
-    let x = call.tensor("input")?;
-    let axis = call.axis("dim", x.rank())?;
-    let index = indices(call, "index", x.size(axis))?;
-    Ok(covered(x, index, Some(axis))?.gather(axis, index))
-}
-
-fn scatter_add<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
-    let x = call.numeric("input")?;
-    let axis = call.axis("dim", x.rank())?;
-    let index = indices(call, "index", x.size(axis))?;
-    let updates = covered(call.typed("src", x.dtype())?, index, None)?;
-    let part = covered(x, index, Some(axis))?.scatter_add(axis, index, updates);
-    Ok(x.assemble([(Region::dense(&vec![0; x.rank()]), part)]))
+    let ((x, axis, index), shape) = (with_index(call)?, call.tensor("index")?.shape());
+    // As in PyTorch, an empty index need not fit.
+    if index.elements() == 0 {
+        return Ok(call.tape.fill(x.dtype(), &shape, 0.0).tied_to(x));
+    }
+    Ok(covered(x, index, Some(axis))?.gather(axis, index).reshape(&shape))
 }
 
 fn one_hot<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {

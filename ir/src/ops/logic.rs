@@ -29,6 +29,12 @@ pub fn operations() -> Vec<Operation> {
         op("isnan", "input", |c| Ok(c.tensor("input")?.is_nan())).saving(Saves::NoGradient),
         op("isinf", "input", |c| Ok(magnitude(c)?.eq(f64::INFINITY))).saving(Saves::NoGradient),
         op("isfinite", "input", |c| Ok(magnitude(c)?.lt(f64::INFINITY))).saving(Saves::NoGradient),
+        op("assert_all", "condition", |c| {
+            let condition = c.typed("condition", DType::Bool)?;
+            (!condition).forbid("was given a false element");
+            Ok(condition)
+        })
+        .saving(Saves::NoGradient),
         op("where", "condition, input, other", choose).saving(Saves::Selection).keeping_masks(),
         op("masked_fill", "input, mask, value", masked_fill)
             .saving(Saves::Selection)

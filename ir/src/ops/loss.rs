@@ -31,7 +31,7 @@ pub fn operations() -> Vec<Operation> {
         op("huber_loss", "input, target, reduction='mean', delta=1, weight=none!", |c| {
             let delta = c.non_negative("delta")?;
             reduced(c, smooth_l1(error(c)?, delta) * delta)
-        }).saving(Saves::Arguments).of_kind(Kind::Distance),
+        }).saving(Saves::Arguments).doubting(|given| (given.number("delta").ok()? == 0.0).then_some("is always zero with `delta=0`, which PyTorch refuses")).of_kind(Kind::Distance),
         op(
             "binary_cross_entropy",
             "input, target, weight=none, size_average=none!, reduce=none!, reduction='mean'",

@@ -10,7 +10,9 @@ pub mod autograd;
 mod call;
 mod convolution;
 mod creation;
+mod cumulative;
 mod division;
+mod einsum;
 mod elementwise;
 mod gradient;
 mod image;
@@ -22,8 +24,13 @@ mod order;
 mod pool;
 mod product;
 mod reduction;
+mod sample;
+mod scatter;
 mod shape;
 mod slice;
+mod special;
+mod trigonometry;
+mod window;
 
 use std::fmt;
 use std::sync::LazyLock;
@@ -50,6 +57,7 @@ pub struct Operation {
     signature: Signature,
     compose: Compose,
     rules: Rules,
+    doubt: Option<fn(&Bound) -> Option<&'static str>>,
 }
 
 /// The start of a row. Only [`Row::saving`] completes it, so none can leave that unsaid.
@@ -65,19 +73,26 @@ pub struct Composed<'t> {
 static OPERATIONS: LazyLock<Vec<Operation>> = LazyLock::new(|| {
     let families = [
         elementwise::operations(),
+        trigonometry::operations(),
+        special::operations(),
         division::operations(),
         activation::operations(),
         logic::operations(),
         reduction::operations(),
+        cumulative::operations(),
         order::operations(),
         shape::operations(),
         slice::operations(),
+        window::operations(),
         index::operations(),
+        scatter::operations(),
         product::operations(),
+        einsum::operations(),
         convolution::operations(),
         attention::operations(),
         pool::operations(),
         image::operations(),
+        sample::operations(),
         norm::operations(),
         loss::operations(),
         creation::operations(),
@@ -114,11 +129,22 @@ impl Row {
             signature: Signature::parse(signature),
             compose,
             rules: Rules::new(saves),
+            doubt: None,
         }
     }
 }
 
 impl Operation {
+    /// Some arguments that it accepts deserve a warning, which `doubt` gives.
+    fn doubting(self, doubt: fn(&Bound) -> Option<&'static str>) -> Self {
+        Self { doubt: Some(doubt), ..self }
+    }
+
+    /// What is suspect about a valid call. The text follows the operation's name.
+    pub fn doubt(&self, arguments: &Arguments) -> Option<&'static str> {
+        self.doubt?(&self.bind(arguments).ok()?)
+    }
+
     pub fn parameters(&self) -> &[Parameter] {
         self.signature.parameters()
     }

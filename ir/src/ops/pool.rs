@@ -18,14 +18,19 @@ pub fn operations() -> Vec<Operation> {
     vec![
         op("max_pool1d", MAX, |c| max_pool(c, 1)).saving(Saves::Arguments).piecewise_linear(),
         op("max_pool2d", MAX, |c| max_pool(c, 2)).saving(Saves::Arguments).piecewise_linear(),
+        op("max_pool3d", MAX, |c| max_pool(c, 3)).saving(Saves::Arguments).piecewise_linear(),
         op("avg_pool1d", AVERAGE, |c| avg_pool(c, 1)).saving(Saves::Arguments),
         op("avg_pool2d", AVERAGE, |c| avg_pool(c, 2)).saving(Saves::Arguments),
+        op("avg_pool3d", AVERAGE, |c| avg_pool(c, 3)).saving(Saves::Arguments),
         op("adaptive_avg_pool1d", "input, output_size", |c| adaptive_avg_pool(c, 1))
             .saving(Saves::Arguments)
             .but_if(None, |c| is_mean(c, 1), Saves::Nothing),
         op("adaptive_avg_pool2d", "input, output_size", |c| adaptive_avg_pool(c, 2))
             .saving(Saves::Arguments)
             .but_if(None, |c| is_mean(c, 2), Saves::Nothing),
+        op("adaptive_avg_pool3d", "input, output_size", |c| adaptive_avg_pool(c, 3))
+            .saving(Saves::Arguments)
+            .but_if(None, |c| is_mean(c, 3), Saves::Nothing),
     ]
 }
 
@@ -124,7 +129,7 @@ fn max_pool<'t>(call: &Call<'_, 't>, rank: usize) -> Result<Term<'t>> {
 }
 
 fn avg_pool<'t>(call: &Call<'_, 't>, rank: usize) -> Result<Term<'t>> {
-    let (x, windows) = Windows::of(call, rank, &[1, 1])?;
+    let (x, windows) = Windows::of(call, rank, &[1; 3])?;
     let sums = windows.iter().rev().try_fold(x, |x, along| along.sum(x))?;
     if call.is_given("divisor_override") {
         return Ok(sums / call.count("divisor_override", 1)? as f64);

@@ -1,4 +1,4 @@
-//! Sums, extremes, moments and softmax.
+//! Sums, products, extremes, moments and softmax.
 
 use super::autograd::{Kind, Saves};
 use super::call::floating;
@@ -18,6 +18,8 @@ pub fn operations() -> Vec<Operation> {
             .saving(Saves::Nothing),
         op("mean", TYPED, |c| reduce(c, floating(converted(c)?)?, |x, axes| Ok(x.mean(axes))))
             .saving(Saves::Nothing),
+        op("prod", TYPED, |c| reduce(c, countable(c)?, |x, axes| Ok(x.prod(axes))))
+            .saving(Saves::ArgumentsAndOutput),
         op("var", SPREAD, |c| reduce(c, c.float("input")?, |x, axes| variance(c, x, axes)))
             .saving(Saves::Arguments),
         op("std", SPREAD, |c| {
@@ -44,8 +46,6 @@ pub fn operations() -> Vec<Operation> {
             reduce(c, floating(converted(c)?)?, |x, axes| norm(x, c.number("ord")?, axes))
         })
         .saving(Saves::ArgumentsAndOutput),
-        op("cumsum", "input, dim, dtype=none", |c| along(c, countable(c)?, Term::cumsum))
-            .saving(Saves::Nothing),
         op("softmax", "input, dim, dtype=none", |c| along(c, floating(converted(c)?)?, softmax))
             .saving(Saves::Output)
             .of_kind(Kind::Probabilities),
@@ -63,7 +63,7 @@ fn converted<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     Ok(x.cast(call.dtype_or(x.dtype())?))
 }
 
-fn countable<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
+pub fn countable<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     converted(call).map(|x| if x.dtype() == DType::Bool { x.cast(DType::I64) } else { x })
 }
 
@@ -91,7 +91,7 @@ pub fn reduce<'t>(
     Ok(if call.flag("keepdim")? { result.reshape(&kept) } else { result })
 }
 
-fn along<'t>(
+pub fn along<'t>(
     call: &Call<'_, 't>,
     x: Term<'t>,
     apply: fn(Term<'t>, usize) -> Term<'t>,

@@ -1,6 +1,7 @@
 //! Every method and operator of `Tensor` is the operation that `.gir` spells beside it.
 
 use graphc::options::{Attention, BatchNorm, Conv, Loss, Norm, PadMode, Pool, Reduction};
+use graphc::options::{Combine, GridSample, Outside, Sampling};
 use graphc::{DType, Init, Param, Program, State, Tensor, keepdim};
 
 use super::{builder, evaluate};
@@ -64,6 +65,50 @@ fn functions_of_one_element() {
         cosh erf tanh sigmoid logsigmoid relu relu6 hardsigmoid hardswish gelu silu softplus isnan isinf
         isfinite zeros_like ones_like detach requires_grad);
     same_names!([_, p, ..], p: sqrt rsqrt log log1p log2 log10);
+}
+
+#[test]
+fn inverse_and_special_functions() {
+    same_names!([_, p, ..], p: asin acos atan asinh atanh erfc erfinv lgamma digamma);
+    same! { [x, p, ..],
+        (p + 1).acosh() => "acosh(p + 1)",
+        x.atan2(p) => "atan2(x, p)",
+        x.logaddexp(p) => "logaddexp(x, p)",
+        p.polygamma(2) => "polygamma(2, p)",
+    }
+}
+
+#[test]
+fn scans_scatters_and_windows() {
+    same! { [x, p, v, _, i],
+        x.prod(keepdim(1)) => "prod(x, 1, true)",
+        x.cumprod(1) => "cumprod(x, 1)",
+        x.logcumsumexp(0) => "logcumsumexp(x, 0)",
+        x.cummax(1).0 => "a, b = cummax(x, 1); a",
+        x.cummin(0).1 => "a, b = cummin(x, 0); b",
+        v.scatter(0, i, -v) => "scatter(v, 0, i, -v)",
+        v.scatter_reduce(0, i, -v, Combine::Amax, false) => "scatter_reduce(v, 0, i, -v, 'amax', false)",
+        x.index_reduce(1, i, p, Combine::Prod, true) => "index_reduce(x, 1, i, p, 'prod')",
+        x.index_copy(1, i, p) => "index_copy(x, 1, i, p)",
+        x.index_put(&[i, i], v, true) => "index_put(x, [i, i], v, accumulate=true)",
+        x.roll([1], [-1]) => "roll(x, 1, 1)",
+        x.unfold(0, 3, 1) => "unfold(x, 0, size=3, step=1)",
+        x.diagonal(1, 0, 1) => "diagonal(x, 1)",
+        Tensor::einsum("ij,kj", [x, p]) => "einsum('ij,kj', x, p)",
+    }
+}
+
+#[test]
+fn volumes_and_sampling() {
+    let sampling = || GridSample::new().mode(Sampling::Bicubic).padding_mode(Outside::Border);
+    same! { [x, _, _, image, _],
+        image.conv3d(x.reshape([1, 2, 2, 2, 2]), None, Conv::new().stride([1, 2, 2])) => "conv3d(image, reshape(x, [1, 2, 2, 2, 2]), stride=[1, 2, 2])",
+        image.conv_transpose3d(x.reshape([2, 1, 2, 2, 2]), None, Conv::new()) => "conv_transpose3d(image, reshape(x, [2, 1, 2, 2, 2]))",
+        image.max_pool3d(2, Pool::new()) => "max_pool3d(image, 2)",
+        image.avg_pool3d([1, 2, 3], Pool::new()) => "avg_pool3d(image, [1, 2, 3])",
+        image.adaptive_avg_pool3d(2) => "adaptive_avg_pool3d(image, 2)",
+        image.grid_sample(x.reshape([2, 2, 2, 2]), sampling().align_corners(true)) => "grid_sample(image, reshape(x, [2, 2, 2, 2]), 'bicubic', 'border', true)",
+    }
 }
 
 #[test]

@@ -13,6 +13,7 @@ pub fn explain(code: Code) -> &'static str {
         Code::Shape => include_str!("shape-mismatch.md"),
         Code::Unsupported => include_str!("unsupported.md"),
         Code::Limit => include_str!("limit.md"),
+        Code::SuspectArgument => include_str!("suspect-argument.md"),
         Code::NoHistory => include_str!("no-history.md"),
         Code::FreedGraph => include_str!("freed-graph.md"),
         Code::CarriedHistory => include_str!("carried-history.md"),
