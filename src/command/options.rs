@@ -80,6 +80,9 @@ pub struct Compiling {
     /// Stop at the first NaN or infinity, and name its line
     #[arg(long)]
     stop_at_nan: bool,
+    /// With --stop-at-nan, pass an infinity unless it reaches a parameter
+    #[arg(long, requires = "stop_at_nan")]
+    allow_infinity: bool,
     /// Check the compiler: fill each buffer with NaN when it dies, and guard its edges
     #[arg(long)]
     poison: bool,
@@ -97,6 +100,7 @@ impl Compiling {
             .seed(self.seed)
             .warnings(warnings)
             .stop_at_nan(self.stop_at_nan)
+            .allow_infinity(self.allow_infinity)
             .poison(self.poison)
             .interpret(self.interpret);
         if let Some(threads) = self.threads {

@@ -69,6 +69,7 @@ pub(super) struct Settings {
     pub warnings: Warnings,
     pub cache_limit: usize,
     pub stop_at_nan: bool,
+    pub allow_infinity: bool,
     pub poison: bool,
     pub interpret: bool,
     pub data_parallel: bool,
@@ -104,6 +105,7 @@ impl<'a> Builder<'a> {
             warnings: Warnings::default(),
             cache_limit: 32,
             stop_at_nan: false,
+            allow_infinity: false,
             poison: false,
             interpret: false,
             data_parallel: false,
@@ -162,6 +164,13 @@ impl<'a> Builder<'a> {
     /// an error that names its line. It costs time and memory.
     pub fn stop_at_nan(mut self, stop: bool) -> Self {
         self.settings.stop_at_nan = stop;
+        self
+    }
+
+    /// Lets [`stop_at_nan`](Self::stop_at_nan) pass an infinity, such as one that the next line
+    /// masks, unless an optimizer gives it to a parameter.
+    pub fn allow_infinity(mut self, allow: bool) -> Self {
+        self.settings.allow_infinity = allow;
         self
     }
 

@@ -14,6 +14,7 @@ mod store;
 mod variables;
 mod weights;
 
+use graphc_compiler::lower::accumulator_names;
 use graphc_ir::TensorType;
 use graphc_runtime::{Buffer, Pool};
 
@@ -205,7 +206,11 @@ impl<'a> Model<'a> {
 
     /// Traces, checks and lowers a step, and declares its variables.
     fn lower(&mut self, index: usize, types: &[TensorType]) -> Result<Source> {
+        let carried = self.steps.sharing.carried.clone();
         let source = self.steps.lower(index, types, &self.settings);
+        for param in carried.difference(&self.steps.sharing.carried) {
+            accumulator_names(param).iter().for_each(|name| self.machine.store.forget(name));
+        }
         self.cache.retain(|compiled| *compiled.plan.sharing() == self.steps.sharing);
         let source = source?;
         self.machine.store.declare_slots(&source.lowered)?;

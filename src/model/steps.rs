@@ -31,7 +31,7 @@ pub(super) struct Traced {
     pub arguments: Vec<TensorType>,
     /// How many of its outputs, the last ones, are its results.
     results: usize,
-    usage: Option<Usage>,
+    usage: Usage,
     /// The variables that it had when it was last lowered.
     pub variables: Vec<(Arc<str>, TensorType)>,
 }
@@ -95,10 +95,10 @@ impl<'a> Steps<'a> {
             }
         };
         Ok(Traced {
+            usage: Usage::of(&program.inner),
             program,
             arguments: arguments.into(),
             results,
-            usage: None,
             variables: Vec::new(),
         })
     }
@@ -115,49 +115,35 @@ impl<'a> Steps<'a> {
             let earlier = self.known[index].replace(traced);
             self.check().inspect_err(|_| self.known[index] = earlier)?;
         }
-        let mut options = lower::Options {
+        let usages = self.known.iter().flatten().map(|traced| &traced.usage);
+        let sharing = Sharing::of(usages, self.known.iter().all(Option::is_some));
+        let earlier = std::mem::replace(&mut self.sharing, sharing);
+        self.refuse_lost_gradients(&earlier, index)?;
+
+        let options = lower::Options {
             sharing: self.sharing.clone(),
             finite: settings.stop_at_nan,
+            allow_infinity: settings.allow_infinity,
             data_parallel: settings.data_parallel,
             ..lower::Options::default()
         };
-        let lower = |traced: &Traced, options: &lower::Options| {
-            lower::lower(&traced.program.inner, options).map_err(|limit| self.texts.error([*limit]))
-        };
         let own = self.known[index].as_mut().expect("it was just traced");
-        let (program, results, mut lowered) =
-            (own.program.clone(), own.results, lower(own, &options)?);
-        own.usage = Some(lowered.usage.clone());
-        for other in self.known.iter_mut().flatten().filter(|other| other.usage.is_none()) {
-            other.usage = Some(lower(other, &options)?.usage);
-        }
-
-        let usages = || self.known.iter().flatten().filter_map(|traced| traced.usage.as_ref());
-        let mut sharing = Sharing::of(usages(), self.known.iter().all(Option::is_some));
-        // Counts that once differed stay different.
-        sharing.uneven.extend(self.sharing.uneven.iter().cloned());
-        options.sharing = sharing.clone();
-        let own = self.known[index].as_mut().expect("it was just traced");
-        if sharing != self.sharing.union(&Sharing::of([&lowered.usage], true)) {
-            lowered = lower(own, &options)?;
-        }
+        let lowered = lower::lower(&own.program.inner, &options)
+            .map_err(|limit| self.texts.error([*limit]))?;
         let variables = lowered.graph.slots.iter().filter(|slot| slot.kind == SlotKind::Variable);
         own.variables = variables.map(|slot| (slot.name.clone(), slot.ty.clone())).collect();
-        let earlier = std::mem::replace(&mut self.sharing, sharing);
-        self.refuse_lost_gradients(&earlier, &lowered.usage, index)?;
-        Ok(Source { program, results, options, lowered })
+        Ok(Source { program: own.program.clone(), results: own.results, options, lowered })
     }
 
-    /// A step drops a gradient that it has applied, unless a reader of it is already known.
-    fn refuse_lost_gradients(&self, earlier: &Sharing, reader: &Usage, index: usize) -> Result<()> {
-        if self.runs[index] > 0 {
-            return Ok(());
-        }
-        let have_run = self.known.iter().zip(&self.runs).filter(|&(_, &runs)| runs > 0);
-        let mut usages = have_run.filter_map(|(traced, _)| traced.as_ref()?.usage.as_ref());
-        match usages.find_map(|ran| earlier.lost(ran, reader).next()) {
+    /// Gradients are dropped only once every step is traced. So one can be missed only by a step
+    /// that reads it for some shapes of its arguments and not for others.
+    fn refuse_lost_gradients(&self, earlier: &Sharing, index: usize) -> Result<()> {
+        let reader = &self.known[index].as_ref().expect("it was just traced").usage;
+        let have_run = (0..self.runs.len()).filter(|&other| other != index && self.runs[other] > 0);
+        let mut have_run = have_run.flat_map(|other| &self.known[other]);
+        match have_run.find_map(|ran| earlier.lost(&ran.usage, reader).next()) {
             Some(param) => Err(Error::usage(format!(
-                "this step reads the gradient of `{param}` that another step has applied and dropped; call `Model::compile` on both before running either"
+                "for arguments of these shapes, and not for earlier ones, this step reads the gradient of `{param}`, which another step has dropped; read it whatever the shapes"
             ))),
             None => Ok(()),
         }

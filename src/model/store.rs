@@ -126,6 +126,13 @@ impl Store {
         Ok(())
     }
 
+    /// Frees a variable, which then starts afresh if it is needed again.
+    pub fn forget(&mut self, name: &str) {
+        if let Some(&index) = self.by_name.get(name) {
+            (self.buffers[index], self.entries[index].is_filled) = (Buffer::default(), false);
+        }
+    }
+
     pub fn replace(&mut self, index: usize, buffer: Buffer) {
         (self.buffers[index], self.entries[index].is_filled) = (buffer, true);
     }

@@ -4,8 +4,7 @@ use graphc_ir::compose::Term;
 use graphc_ir::program::Declaration;
 use graphc_ir::{DType, Scalar};
 
-use super::sharing::Usage;
-use super::variables::{Handle, Role, Variables};
+use super::variables::{Handle, Role, Variables, accumulator_names};
 
 #[derive(Clone, Copy)]
 pub struct Gradient<'t> {
@@ -21,23 +20,18 @@ pub struct Accumulator<'t> {
     /// The variables of a carried accumulator: its sum and its flag.
     carried: Option<(Handle, Handle)>,
     changed: bool,
-    /// This step has thrown away whatever earlier steps left.
-    emptied: bool,
-    /// It was read while not `emptied`.
-    inherited: bool,
     /// It holds a gradient that this step computed.
-    filled: bool,
-    applied: bool,
+    pub filled: bool,
     /// Every rank of a data-parallel job holds the same gradient.
     pub averaged: bool,
 }
 
 impl<'t> Accumulator<'t> {
     pub fn carried(param: &Declaration, variables: &mut Variables<'t>) -> Self {
-        let (name, zero) = (&param.name, Scalar::from_f64(param.ty.dtype, 0.0));
-        let sum = variables.own(format!("{name}/grad"), Role::Accumulator, &param.ty.shape, zero);
-        let flag =
-            variables.own(format!("{name}/has_grad"), Role::Accumulator, &[], Scalar::Bool(false));
+        let ([sum, flag], zero) =
+            (accumulator_names(&param.name), Scalar::from_f64(param.ty.dtype, 0.0));
+        let sum = variables.own(sum, Role::Accumulator, &param.ty.shape, zero);
+        let flag = variables.own(flag, Role::Accumulator, &[], Scalar::Bool(false));
         let present = variables.read(flag);
         let gradient =
             Gradient { sum: present.select(variables.read(sum), 0.0), present: Some(present) };
@@ -47,24 +41,17 @@ impl<'t> Accumulator<'t> {
     pub fn add(&mut self, more: Term<'t>) {
         let sum = self.gradient.map_or(more, |gradient| gradient.sum + more);
         self.gradient = Some(Gradient { sum, present: None });
-        (self.changed, self.filled, self.applied, self.averaged) = (true, true, false, false);
+        (self.changed, self.filled, self.averaged) = (true, true, false);
     }
 
     pub fn empty(&mut self) {
         self.gradient = None;
-        (self.changed, self.emptied, self.filled) = (true, true, false);
+        (self.changed, self.filled) = (true, false);
     }
 
     /// `None` if it is surely empty.
-    pub fn read(&mut self) -> Option<Gradient<'t>> {
-        self.inherited |= !self.emptied;
+    pub fn read(&self) -> Option<Gradient<'t>> {
         self.gradient
-    }
-
-    /// Reads it for an optimizer.
-    pub fn apply(&mut self) -> Option<Gradient<'t>> {
-        self.applied = true;
-        self.read()
     }
 
     /// Replaces the sum, if there is one.
@@ -75,13 +62,8 @@ impl<'t> Accumulator<'t> {
         }
     }
 
-    /// Whether it has a gradient whatever other steps do, or `None` if that depends on them.
-    pub fn is_filled(&self) -> Option<bool> {
-        (self.filled || self.emptied).then_some(self.filled)
-    }
-
-    /// Leaves a carried gradient for the next step, and notes how this step used it.
-    pub fn finish(self, param: &Declaration, variables: &mut Variables<'t>, usage: &mut Usage) {
+    /// Leaves a carried gradient for the next step.
+    pub fn finish(self, variables: &mut Variables<'t>) {
         if let Some((sum, flag)) = self.carried.filter(|_| self.changed) {
             let tape = variables.read(flag).tape;
             if let Some(gradient) = self.gradient {
@@ -90,15 +72,6 @@ impl<'t> Accumulator<'t> {
             if self.gradient.is_none_or(|gradient| gradient.present.is_none()) {
                 variables
                     .write(flag, tape.fill(DType::Bool, &[], f64::from(self.gradient.is_some())));
-            }
-        }
-        for (holds, names) in [
-            (self.inherited, &mut usage.inherited),
-            (self.filled, &mut usage.left),
-            (self.filled && !self.applied, &mut usage.pending),
-        ] {
-            if holds {
-                names.insert(param.name.clone());
             }
         }
     }

@@ -11,17 +11,22 @@ pub struct Finite {
     masks: FxHashSet<Operand>,
     /// Parts of a custom derivative, which have no true value until a pass copies them.
     formulas: FxHashSet<Operand>,
+    allows_infinity: bool,
 }
 
 impl Finite {
-    pub fn new(program: &Program) -> Self {
+    pub fn new(program: &Program, allows_infinity: bool) -> Self {
         let infinite = |value: Scalar| value.to_f64().is_infinite();
         let masks = program.declaration_ids().filter(|&id| match &program[id].init {
             Some(Init::Constant(value)) => infinite(*value),
             Some(Init::Values(data)) => data.scalars().any(infinite),
             _ => false,
         });
-        Self { masks: masks.map(Operand::Declared).collect(), formulas: FxHashSet::default() }
+        Self {
+            masks: masks.map(Operand::Declared).collect(),
+            formulas: FxHashSet::default(),
+            allows_infinity,
+        }
     }
 
     /// Checks the results of a statement.
@@ -48,9 +53,9 @@ impl Finite {
                 self.formulas.insert(Operand::Local(local));
             } else if mask {
                 self.masks.insert(Operand::Local(local));
-                if result.dtype().is_float() {
-                    check(result.max(-1.0).min(1.0));
-                }
+                check_nan(result);
+            } else if self.allows_infinity {
+                check_nan(result);
             } else {
                 check(result);
             }
@@ -61,5 +66,11 @@ impl Finite {
 pub fn check(value: Term) {
     if value.dtype().is_float() {
         value.check(Rule::Finite);
+    }
+}
+
+pub fn check_nan(value: Term) {
+    if value.dtype().is_float() {
+        check(value.max(-1.0).min(1.0));
     }
 }

@@ -6,22 +6,23 @@ use graphc_ir::limits::{MAX_DERIVATIVE_ORDER, MAX_NODES};
 use graphc_ir::{Span, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{derivative, finite};
+use super::derivative;
 
 /// The nodes that all passes together may look at.
 const MAX_VISITS: usize = 8 * MAX_NODES;
 
 pub struct Passes<'t> {
     tape: &'t Tape,
-    check_finite: bool,
+    /// Applied to the gradient that each operation gives.
+    check: Option<fn(Term)>,
     /// How many times over each origin is a derivative; absent for none.
     orders: FxHashMap<OriginId, usize>,
     visits: usize,
 }
 
 impl<'t> Passes<'t> {
-    pub fn new(tape: &'t Tape, check_finite: bool) -> Self {
-        Self { tape, check_finite, orders: FxHashMap::default(), visits: 0 }
+    pub fn new(tape: &'t Tape, check: Option<fn(Term)>) -> Self {
+        Self { tape, check, orders: FxHashMap::default(), visits: 0 }
     }
 
     /// The gradient of each target that `root` depends on, or the limit that was met.
@@ -58,8 +59,8 @@ impl<'t> Passes<'t> {
             };
             tape.set_origin(origin);
             for (source, part) in pull_back(tape.term(value), gradient, &on_path) {
-                if self.check_finite && tape.graph()[source].origin != forward {
-                    finite::check(part);
+                if let Some(check) = self.check.filter(|_| tape.graph()[source].origin != forward) {
+                    check(part);
                 }
                 pending.entry(source).and_modify(|sum| *sum = *sum + part).or_insert(part);
             }

@@ -9,6 +9,7 @@ use graphc_ir::limits::MAX_NODES;
 use graphc_ir::program::{
     Action, Arg, DeclId, DeclKind, Operand, Optimizer, Statement, StatementId,
 };
+use graphc_ir::recognise::{Call, Recognised};
 use graphc_ir::{Program, Span};
 
 use super::accumulator::{Accumulator, total_norm};
@@ -16,7 +17,7 @@ use super::average::average;
 use super::finite::{self, Finite};
 use super::pass::{Passes, too_many_nodes};
 use super::variables::{SlotInfo, Variables};
-use super::{Options, Usage, optimizer};
+use super::{Names, Options, optimizer};
 
 pub struct Lowering<'a, 't> {
     tape: &'t Tape,
@@ -28,11 +29,17 @@ pub struct Lowering<'a, 't> {
     accumulators: Vec<Accumulator<'t>>,
     passes: Passes<'t>,
     finite: Option<Finite>,
-    usage: Usage,
+    recognised: Option<&'a Recognised<'a>>,
 }
 
 impl<'a, 't> Lowering<'a, 't> {
-    pub fn new(tape: &'t Tape, program: &'a Program, options: &'a Options) -> Self {
+    pub fn new(
+        tape: &'t Tape,
+        program: &'a Program,
+        options: &'a Options,
+        carried: &Names,
+        recognised: Option<&'a Recognised<'a>>,
+    ) -> Self {
         let mut variables = Variables::new(tape);
         for (id, declaration) in program.declaration_ids().zip(&program.declarations) {
             let name = Some(declaration.name.clone());
@@ -48,7 +55,7 @@ impl<'a, 't> Lowering<'a, 't> {
         let mut accumulators = Vec::new();
         for (index, declaration) in program.declarations.iter().enumerate() {
             tape.set_origin(OriginId::new(index));
-            let carried = options.sharing.carried.contains(&declaration.name);
+            let carried = carried.contains(&declaration.name);
             accumulators.push(match carried && declaration.kind == DeclKind::Param {
                 true => Accumulator::carried(declaration, &mut variables),
                 false => Accumulator::default(),
@@ -61,9 +68,16 @@ impl<'a, 't> Lowering<'a, 't> {
             variables,
             locals: Vec::with_capacity(program.locals.len()),
             accumulators,
-            passes: Passes::new(tape, options.finite),
-            finite: options.finite.then(|| Finite::new(program)),
-            usage: Usage::default(),
+            passes: Passes::new(
+                tape,
+                options.finite.then_some(if options.allow_infinity {
+                    finite::check_nan
+                } else {
+                    finite::check
+                }),
+            ),
+            finite: options.finite.then(|| Finite::new(program, options.allow_infinity)),
+            recognised,
         }
     }
 
@@ -79,10 +93,16 @@ impl<'a, 't> Lowering<'a, 't> {
             _ => Phase::Forward,
         };
         let name = statement.results.first().and_then(|&result| self.program[result].name.clone());
-        begin(self.tape, &statement.span, statement.action.name(), name, phase);
+        let layer =
+            statement.results.first().and_then(|&result| self.recognised?.replacement(result));
+        let operation = layer.as_ref().map_or(statement.action.name(), |(layer, _)| layer.name);
+        begin(self.tape, &statement.span, operation, name, phase);
         let limit =
             |message| Box::new(Diagnostic::new(Code::Limit, statement.span.clone(), message));
-        let results = self.perform(statement).map_err(limit)?;
+        let results = match layer {
+            Some(layer) => vec![self.compose_recognised(layer)],
+            None => self.perform(statement).map_err(limit)?,
+        };
         if let Some(finite) = &mut self.finite {
             finite.statement(statement, &results);
         }
@@ -98,19 +118,17 @@ impl<'a, 't> Lowering<'a, 't> {
         }
     }
 
-    pub fn finish(mut self) -> Result<(Vec<SlotInfo>, Usage), Box<Diagnostic>> {
+    pub fn finish(mut self) -> Result<(Vec<SlotInfo>, Names), Box<Diagnostic>> {
         for name in &self.options.watch {
             self.watch(name)?;
         }
+        let mut left = Names::new();
         for (index, accumulator) in self.accumulators.into_iter().enumerate() {
             self.tape.set_origin(OriginId::new(index));
-            accumulator.finish(
-                &self.program.declarations[index],
-                &mut self.variables,
-                &mut self.usage,
-            );
+            left.extend(accumulator.filled.then(|| self.program.declarations[index].name.clone()));
+            accumulator.finish(&mut self.variables);
         }
-        Ok((self.variables.finish(), self.usage))
+        Ok((self.variables.finish(), left))
     }
 
     fn watch(&self, name: &Arc<str>) -> Result<(), Box<Diagnostic>> {
@@ -130,9 +148,19 @@ impl<'a, 't> Lowering<'a, 't> {
 
     fn read(&self, operand: Operand) -> Term<'t> {
         match operand {
-            Operand::Local(local) => self.locals[local.index()],
+            Operand::Local(local) => self.locals.get(local.index()).copied().unwrap_or_else(|| {
+                let inner = self.recognised.and_then(|found| found.replacement(local));
+                self.compose_recognised(
+                    inner.expect("only a recognised layer reads a further local"),
+                )
+            }),
             Operand::Declared(declared) => self.variables.read(declared),
         }
+    }
+
+    fn compose_recognised(&self, (operation, arguments): Call) -> Term<'t> {
+        let composed = operation.compose(self.tape, &arguments, &|operand| self.read(operand));
+        composed.expect("a layer is recognised only if its call is valid").results[0]
     }
 
     /// Gives the statement's results, or the limit that it met.
@@ -282,24 +310,11 @@ impl<'a, 't> Lowering<'a, 't> {
 
     fn step(&mut self, declared: &Optimizer) {
         self.gradients(&declared.params().collect::<Vec<_>>());
-        let even = !self.options.sharing.uneven.contains(&declared.name);
         for (index, group) in declared.groups.iter().enumerate() {
-            let filled: Vec<_> =
-                group.params.iter().map(|&id| self.accumulator(id).is_filled()).collect();
-            if filled.len() > 1 && filled.iter().any(|state| state.is_none() || *state != filled[0])
-            {
-                self.usage.uneven.insert(declared.name.clone());
-            }
             let gradients: Vec<_> =
-                group.params.iter().map(|&id| self.accumulator(id).apply()).collect();
-            let updated = optimizer::step(
-                self.program,
-                declared,
-                index,
-                &gradients,
-                even,
-                &mut self.variables,
-            );
+                group.params.iter().map(|&id| self.accumulator(id).read()).collect();
+            let updated =
+                optimizer::step(self.program, declared, index, &gradients, &mut self.variables);
             if self.options.finite {
                 updated.into_iter().for_each(finite::check);
             }

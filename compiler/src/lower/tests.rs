@@ -105,3 +105,69 @@ fn a_penalty_on_a_slope_decays_the_biases_that_pytorch_gives_zeros() {
         assert_eq!(bias_after(missing), [1.0], "{missing}");
     }
 }
+
+/// The operations that the nodes of a step's simplified graph come from.
+fn operations(body: &str) -> Vec<&'static str> {
+    let source = format!("graphc 1\n{}", body.replace(';', "\n"));
+    let lowered = lower(&text::parse("step.gir", source.as_bytes()).unwrap(), &Options::default());
+    let graph = crate::edit::remove_dead(lowered.unwrap().graph);
+    graph.values().map(|value| graph.origin(value).operation).collect()
+}
+
+#[test]
+fn a_layer_that_is_written_out_is_lowered_as_one_and_keeps_its_values() {
+    const INPUT: &str = "input x: f64[2, 3, 3] requires_grad = normal(0, 1)";
+    for (layer, body) in [
+        ("silu", "h = sigmoid(x); y = x * h"),
+        (
+            "gelu",
+            "h = tanh(0.7978845608028654 * (x + 0.044715 * pow(x, 3))); y = 0.5 * x * (1 + h)",
+        ),
+        ("layer_norm", "h = x - mean(x, -1, true); y = h * rsqrt(mean(square(h), 2, true) + 0.1)"),
+        (
+            "scaled_dot_product_attention",
+            "h = masked_fill(x @ transpose(x, 1, 2) / 2, triu(ones([3, 3], bool), 1), -inf);
+             y = softmax(h, -1) @ x",
+        ),
+    ] {
+        let found = format!("{INPUT}; {body}; output y = y; output g = grad(sum(sin(y)), [x])");
+        assert!(operations(&found).contains(&layer), "{layer}");
+        // A gradient with respect to a part must go through that part.
+        let as_written = format!("{found}; output part = grad(sum(sin(y)), [h])");
+        assert!(!operations(&as_written).contains(&layer), "{layer}");
+        let pairs = outputs(&found).into_iter().zip(outputs(&as_written));
+        assert!(pairs.into_iter().all(|(a, b)| (a - b).abs() < 1e-12), "{layer}");
+    }
+}
+
+#[test]
+fn recognising_a_layer_changes_no_result() {
+    let masked =
+        "x = ones([2, 2]); y = softmax(x @ x + tensor([[0], [-inf]]), 1) @ x; output y = y";
+    assert_eq!(
+        outputs(masked).iter().map(|y| y.is_nan()).collect::<Vec<_>>(),
+        [false, false, true, true]
+    );
+    let assigned =
+        "state s: f32[] = constant(0); h = sigmoid(s); assign(s, s + 2); output y = s * h";
+    assert_eq!(outputs(assigned), [1.0]);
+}
+
+#[test]
+fn an_optimizers_options_may_be_variables() {
+    for (optimizer, value) in [
+        ("sgd([w], 0.1, momentum=V, dampening=V, weight_decay=V)", 0.25),
+        ("adamw([w], 0.1, betas=[V, V], eps=V, weight_decay=V)", 0.5),
+        ("rmsprop([w], 0.1, alpha=V, momentum=V, centered=true)", 0.75),
+    ] {
+        let after = |spelling: &str| {
+            let step = "zero_grad(opt); backward(sum(sin(w))); step(opt)";
+            outputs(&format!(
+                "param w: f64[3] = normal(0, 1); state v: f32[] = constant({value});
+                 optim opt = {}; {step}; {step}; output y = w",
+                optimizer.replace('V', spelling)
+            ))
+        };
+        assert_eq!(after("v"), after(&value.to_string()), "{optimizer}");
+    }
+}

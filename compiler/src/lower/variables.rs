@@ -35,6 +35,11 @@ pub fn rate_name(optimizer: &str, group: usize) -> String {
     group_variable(optimizer, group, "lr")
 }
 
+/// The variables of a carried accumulator: its sum, and whether it has one.
+pub fn accumulator_names(param: &str) -> [String; 2] {
+    [format!("{param}/grad"), format!("{param}/has_grad")]
+}
+
 pub(super) fn group_variable(optimizer: &str, group: usize, what: &str) -> String {
     match group {
         0 => format!("{optimizer}/{what}"),

@@ -20,7 +20,7 @@ pub use self::argument::{Arg, Arguments, Operand};
 pub use self::builder::Builder;
 pub use self::init::Init;
 pub use self::opaque::Opaque;
-pub use self::optimizer::{Algorithm, Group, Method, Optimizer, Rate};
+pub use self::optimizer::{Group, Optimizer, Rate};
 use crate::diagnostic::Code;
 use crate::span::Span;
 use crate::types::TensorType;

@@ -63,6 +63,28 @@ fn stopping_at_nan_names_the_line_forward_and_backward() {
 }
 
 #[test]
+fn an_infinity_may_be_allowed_until_it_reaches_a_parameter() {
+    let weight = Param::new("weight", [], Init::constant(1.0));
+    let opt = Sgd::new("opt", [weight.clone()]);
+    for allows in [false, true] {
+        let mut model = builder().stop_at_nan(true).allow_infinity(allows);
+        let masked = model.step(|x: Tensor| x.gt(0).if_else(x.log(), 0));
+        let train = model.step(|x: Tensor| {
+            opt.zero_grad();
+            (weight.get() * x.reciprocal()).backward();
+            opt.step();
+        });
+        let mut model = model.build().unwrap();
+        assert_eq!(model.run(masked, 0f32).is_ok(), allows);
+        assert_mentions(model.run(masked, -1f32).unwrap_err(), &["`log`", "NaN"]);
+        assert_mentions(
+            model.run(train, 0f32).unwrap_err(),
+            &[if allows { "`step`" } else { "`reciprocal`" }, "inf"],
+        );
+    }
+}
+
+#[test]
 fn a_shape_that_does_not_fit_leaves_the_model_usable() {
     let (net, (x, y)) = (Classifier::new(8), examples(6));
     let (mut model, train, predict) = net.model(0);

@@ -65,6 +65,27 @@ fn gradients_accumulated_over_micro_batches_equal_those_of_the_whole_batch() {
 }
 
 #[test]
+fn a_step_that_is_traced_late_finds_the_gradient_that_another_applied() {
+    let weight = Param::new("weight", [], Init::constant(1.0));
+    let opt = Sgd::new("opt", [weight.clone()]);
+    for reads in [true, false] {
+        let mut model = builder();
+        let train = model.step(|x: Tensor| {
+            opt.zero_grad();
+            (weight.get() * x).backward();
+            opt.step();
+        });
+        let later = model.step(|x: Tensor| if reads { weight.grad() * x } else { x });
+        let mut model = model.build().unwrap();
+        model.run(train, 3f32).unwrap();
+        assert_eq!(model.run(later, 2f32).unwrap().scalar::<f32>(), if reads { 6.0 } else { 2.0 });
+        // Once it is known that nothing reads the gradient, it is dropped.
+        model.run(train, 3f32).unwrap();
+        assert_eq!(model.variables().any(|(name, _)| name == "weight/grad"), reads);
+    }
+}
+
+#[test]
 fn groups_have_their_own_rates_and_what_no_optimizer_has_stays() {
     let [fast, slow, fixed] = ["fast", "slow", "fixed"].map(|name| scalar(name, 0.0));
     let opt = Sgd::new("opt", [fast.clone()]).lr(4.0).group([slow.clone()]).lr(1.0).maximize(true);
