@@ -1,17 +1,19 @@
-//! The model as calls of graphc's operations, before it becomes a program.
+//! Drives the program's builder, and keeps beside it what is known at import.
 //!
-//! Every call is typed by the operation's own rules. One on small known tensors is computed at
-//! once by the interpreter, which is how shape computations fold.
+//! A call on small known tensors is computed at once by the interpreter, which is how shape
+//! computations fold. Every stored or folded tensor is a declaration here; `finish` decides what
+//! becomes of those that an output needs.
 
-use std::cell::{Cell, Ref, RefCell};
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use graphc_compiler::interpret;
 use graphc_ir::compose::Tape;
-use graphc_ir::graph::Op;
+use graphc_ir::graph::{Op, Rule};
 use graphc_ir::limits::{MAX_RANK, fits};
-use graphc_ir::program::{Arg, Arguments, Operand};
-use graphc_ir::{DType, Data, Scalar, TensorType, ops};
+use graphc_ir::program::{Arg, Arguments, Builder, DeclKind, Declaration, Operand};
+use graphc_ir::{DType, Data, Scalar, Span, TensorType, ops};
 
 use super::Attempt;
 use super::value::{Value, number_arg};
@@ -31,46 +33,37 @@ const TAKE_NUMBERS: [&str; 13] = [
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
+    Input,
     Param,
     State,
-}
-
-#[derive(Clone)]
-pub(super) enum Source {
-    Input,
-    Variable(Role),
     Constant,
-    /// A tensor argument is a local whose number is that of an entry.
-    Call(&'static str, Arguments),
 }
 
-pub(super) struct Entry {
-    pub ty: TensorType,
-    pub source: Source,
-    /// What it holds before any training, if that is known.
-    pub data: Option<Arc<Data>>,
+/// What the builder does not hold of a declaration.
+#[derive(Clone)]
+pub(super) struct Declared {
+    pub role: Role,
     pub name: Option<String>,
 }
 
 #[derive(Default)]
 pub(super) struct Graph {
-    pub entries: RefCell<Vec<Entry>>,
+    pub builder: RefCell<Builder>,
+    /// One for each of the builder's declarations.
+    pub declared: RefCell<Vec<Declared>>,
+    /// What tensors hold before any training, where that is known.
+    pub known: RefCell<HashMap<Operand, Arc<Data>>>,
+    /// The node that is being translated.
+    pub span: RefCell<Span>,
+    /// The states that stand for parameters which a batch norm reads as its statistics.
+    statistics: RefCell<HashMap<Operand, Operand>>,
     work: Cell<usize>,
     folded: Cell<usize>,
 }
 
 impl Graph {
-    pub fn values(&self) -> impl DoubleEndedIterator<Item = Value<'_>> {
-        (0..self.entries.borrow().len()).map(|index| Value { graph: self, index })
-    }
-
-    pub fn entry(&self, index: usize) -> Ref<'_, Entry> {
-        Ref::map(self.entries.borrow(), |entries| &entries[index])
-    }
-
     pub fn value(&self, operand: Operand) -> Value<'_> {
-        let Operand::Local(local) = operand else { unreachable!("every entry is a local") };
-        Value { graph: self, index: local.index() }
+        Value { graph: self, operand }
     }
 
     pub fn tensor(&self, arg: &Arg) -> Option<Value<'_>> {
@@ -78,19 +71,6 @@ impl Graph {
             Arg::Tensor(operand) => Some(self.value(operand)),
             _ => None,
         }
-    }
-
-    /// How often each value is read on the way to `outputs`, counting those.
-    pub fn readers<'g>(&'g self, outputs: impl Iterator<Item = Value<'g>>) -> Vec<usize> {
-        let mut readers = vec![0; self.entries.borrow().len()];
-        let mut pending: Vec<_> = outputs.collect();
-        while let Some(value) = pending.pop() {
-            readers[value.index] += 1;
-            if let (1, Source::Call(_, arguments)) = (readers[value.index], &value.entry().source) {
-                arguments.for_each_operand(|operand| pending.push(self.value(operand)));
-            }
-        }
-        readers
     }
 
     pub fn spend(&self, work: usize) -> Attempt<()> {
@@ -102,15 +82,33 @@ impl Graph {
     }
 
     pub fn input(&self, ty: TensorType) -> Attempt<Value<'_>> {
-        self.push(ty, Source::Input, None)
+        self.declare(Role::Input, ty)
     }
 
-    pub fn variable(&self, role: Role, data: Data) -> Attempt<Value<'_>> {
-        self.push(data.ty().clone(), Source::Variable(role), Some(data))
+    pub fn stored(&self, role: Role, data: impl Into<Arc<Data>>) -> Attempt<Value<'_>> {
+        let data = data.into();
+        let value = self.declare(role, data.ty().clone())?;
+        self.known.borrow_mut().insert(value.operand, data);
+        Ok(value)
     }
 
     pub fn constant(&self, data: Data) -> Attempt<Value<'_>> {
-        self.push(data.ty().clone(), Source::Constant, Some(data))
+        self.stored(Role::Constant, data)
+    }
+
+    /// A state in the place of a parameter. An exporter may have merged it with an equal weight,
+    /// which stays a parameter.
+    pub fn statistic<'g>(&'g self, value: Value<'g>) -> Attempt<Value<'g>> {
+        let (Some(Role::Param), Some(data)) = (value.role(), value.data()) else {
+            return Ok(value);
+        };
+        if let Some(&state) = self.statistics.borrow().get(&value.operand) {
+            return Ok(self.value(state));
+        }
+        let state = self.stored(Role::State, data)?;
+        value.name().inspect(|name| state.suggest_name(name));
+        self.statistics.borrow_mut().insert(value.operand, state.operand);
+        Ok(state)
     }
 
     pub fn scalar(&self, value: Scalar) -> Attempt<Value<'_>> {
@@ -128,7 +126,7 @@ impl Graph {
 
     pub fn call(&self, name: &'static str, mut arguments: Arguments) -> Attempt<Value<'_>> {
         if TAKE_NUMBERS.contains(&name) {
-            self.inline_number(&mut arguments.positional);
+            self.inline_number(name, &mut arguments.positional);
         }
         let mut operands = Vec::new();
         arguments.for_each_operand(|operand| operands.push(self.value(operand)));
@@ -137,36 +135,33 @@ impl Graph {
             if is_constant && self.folded.get() < MAX_FOLDED { FOLDED } else { ALWAYS_FOLDED };
         let is_known =
             |operand: &Value| operand.data().is_some_and(|data| span(data.ty()) <= limit);
-        let is_known = operands.iter().all(is_known);
-
-        let tape = Tape::default();
-        let read = |operand| {
-            let Entry { ty, data, .. } = &*self.value(operand).entry();
-            match data {
-                Some(data) if is_known => tape.literal(Data::clone(data)),
-                _ => tape.fill(ty.dtype, &ty.shape, 0.0),
+        let data =
+            if operands.iter().all(is_known) { self.fold(name, &arguments, limit)? } else { None };
+        match data {
+            Some(data) if is_constant => self.constant(data),
+            _ => {
+                self.spend(1)?;
+                let (builder, span) = (&mut *self.builder.borrow_mut(), self.span.borrow().clone());
+                let results =
+                    builder.call(name, arguments, span).ok_or_else(|| last_mistake(builder))?;
+                let result = Operand::Local(results[0]);
+                self.known.borrow_mut().extend(data.map(|data| (result, Arc::new(data))));
+                Ok(self.value(result))
             }
+        }
+    }
+
+    /// The result of a call on known tensors, unless it is wrong, random or would take long.
+    fn fold(&self, name: &str, arguments: &Arguments, limit: usize) -> Attempt<Option<Data>> {
+        let tape = Tape::default();
+        let read = |operand| tape.literal(Data::clone(&self.known.borrow()[&operand]));
+        let result = match ops::find(name).expect(name).compose(&tape, arguments, &read) {
+            Ok(composed) if composed.assigned.is_empty() => composed.results[0].value,
+            _ => return Ok(None),
         };
-        let operation = ops::find(name).expect(name);
-        let composed = operation.compose(&tape, &arguments, &read);
-        let result =
-            composed.map_err(|mistake| format!("`{name}` {}", mistake.message))?.results[0];
-        let (ty, result) = (result.ty(), result.value);
         let mut primitives = tape.into_graph();
         self.spend(primitives.len())?;
         primitives.outputs.push((name.into(), result));
-
-        let data = if is_known { self.fold(&primitives, limit)? } else { None };
-        let is_folded = is_constant && data.is_some();
-        self.push(
-            ty,
-            if is_folded { Source::Constant } else { Source::Call(name, arguments) },
-            data,
-        )
-    }
-
-    /// The output, unless it is random or would take long.
-    fn fold(&self, primitives: &graphc_ir::Graph, limit: usize) -> Attempt<Option<Data>> {
         let nodes = || primitives.values().map(|value| &primitives[value]);
         let is_quick = nodes().all(|node| {
             span(&node.ty) <= limit
@@ -176,14 +171,17 @@ impl Graph {
             return Ok(None);
         }
         self.folded.update(|done| done + nodes().map(|node| span(&node.ty)).sum::<usize>());
-        match interpret::run(primitives, &[]) {
+        match interpret::run(&primitives, &[]) {
             Ok(mut outcome) => Ok(outcome.outputs.pop()),
-            Err(failure) => refuse!("the index {} is out of range", failure.element),
+            Err(failure) => match primitives.checks[failure.check].rule {
+                Rule::Never(what) => refuse!("`{name}` {what}"),
+                _ => refuse!("the index {} is out of range", failure.element),
+            },
         }
     }
 
     /// Writes a constant of one element as a number, where that changes no type.
-    fn inline_number(&self, positional: &mut [Arg]) {
+    fn inline_number(&self, name: &str, positional: &mut [Arg]) {
         let [.., left, right] = positional else { return };
         let (Some(a), Some(b)) = (self.tensor(left), self.tensor(right)) else { return };
         let number = |x: Value, other: Value| {
@@ -191,21 +189,36 @@ impl Graph {
             x.single().filter(|_| suits).map(number_arg)
         };
         match (number(a, b), number(b, a)) {
+            // Integers can be raised to a negative power only by a tensor.
+            (_, Some(Arg::Int(..0))) if name == "pow" => {}
             (_, Some(number)) => *right = number,
             (Some(number), None) => *left = number,
             (None, None) => {}
         }
     }
 
-    fn push(&self, ty: TensorType, source: Source, data: Option<Data>) -> Attempt<Value<'_>> {
+    fn declare(&self, role: Role, ty: TensorType) -> Attempt<Value<'_>> {
         if ty.rank() > MAX_RANK || !fits(&ty.shape) {
             refuse!("{ty} is past the limits of {MAX_RANK} axes and 2^40 elements");
         }
         self.spend(1)?;
-        let mut entries = self.entries.borrow_mut();
-        entries.push(Entry { ty, source, data: data.map(Arc::new), name: None });
-        Ok(Value { graph: self, index: entries.len() - 1 })
+        let (builder, declared) =
+            (&mut *self.builder.borrow_mut(), &mut *self.declared.borrow_mut());
+        let id = builder.declare(Declaration {
+            name: format!("d{}", declared.len()).into(),
+            kind: DeclKind::State,
+            ty,
+            requires_grad: false,
+            init: None,
+            span: self.span.borrow().clone(),
+        });
+        declared.push(Declared { role, name: None });
+        Ok(self.value(Operand::Declared(id.ok_or_else(|| last_mistake(builder))?)))
     }
+}
+
+fn last_mistake(builder: &Builder) -> String {
+    builder.mistakes().last().expect("a call that fails reports why").message.clone()
 }
 
 /// The elements, counting an empty axis as one: the interpreter still walks the other axes.

@@ -35,8 +35,9 @@ macro_rules! call {
 
 mod boundary;
 mod external;
-mod fuse;
+mod finish;
 mod graph;
+mod linear;
 mod names;
 mod node;
 mod operators;
@@ -45,7 +46,6 @@ mod survey;
 mod tensors;
 mod translate;
 mod value;
-mod write;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -55,19 +55,24 @@ use std::path::Path;
 use std::sync::Arc;
 
 use graphc_ir::program::Init;
+use graphc_ir::{Span, text};
 use prost::Message;
 use prost::bytes::Bytes;
 
+use self::finish::Finished;
 use self::graph::Graph;
 use self::tensors::Tensors;
 use self::translate::Translator;
-use self::write::Written;
 use crate::data::{write_atomically, write_safetensors};
+use crate::diagnostic::Texts;
+use crate::error::notify;
 use crate::{Data, Error, Program, Result, nn};
 
 /// The most that a protocol buffer can hold. Larger models keep their weights in other files.
 const MAX_BYTES: u64 = 1 << 31;
 const OLDEST_OPSET: i64 = 11;
+/// The latest whose operators the translations have been compared with.
+const NEWEST_OPSET: i64 = 29;
 
 /// Why a part of a model cannot be imported. Each caller adds what it knows of the place.
 type Fault = String;
@@ -103,6 +108,9 @@ impl Importer {
     }
 
     /// Reads a model, and any external data in its folder.
+    ///
+    /// It warns on standard error if the model may not mean what it is taken to, as when its opset
+    /// is newer than graphc.
     pub fn read(&self, path: impl AsRef<Path>) -> Result<Imported> {
         let path = path.as_ref();
         let bytes = read_bytes(path)?;
@@ -114,19 +122,26 @@ impl Importer {
         boundary::check_dims(main, &self.dims).map_err(Error::usage)?;
         let outputs = boundary::outputs(main, &self.outputs).map_err(Error::usage)?;
 
-        let import = || {
+        let file: Arc<str> = format!("<{}>", path.display()).into();
+        let import = || -> Attempt<_> {
             let functions = translate::functions(&model);
             let nodes = survey::needed(main, &outputs);
             survey::check_supported(&nodes, &functions)?;
             let (graph, opset) = (Graph::default(), opset(&model)?);
+            survey::doubts(&nodes, opset).iter().for_each(|doubt| {
+                notify(&format!("warning: {}: {doubt}", path.display()));
+            });
+            graph.span.replace(Span { file: file.clone(), line: 1, column: 1, ..Span::default() });
             let inputs = boundary::inputs(&graph, main, &self.dims)?;
-            let translator = Translator { graph: &graph, tensors: &tensors, functions, opset };
+            let is_from_pytorch = model.producer_name == "pytorch";
+            let translator =
+                Translator { graph: &graph, tensors: &tensors, functions, opset, is_from_pytorch };
             let outputs = translator.model(main, &nodes, &inputs, &outputs)?;
-            fuse::fuse(&graph, &outputs);
-            write::write(&graph, &inputs, &outputs)
+            Ok((finish::finish(&graph, &inputs, &outputs)?, survey::listing(&nodes)))
         };
         let refused = |why| Error::data(format!("cannot import {}: {why}", path.display()));
-        Imported::new(path, import().map_err(refused)?)
+        let (finished, listing) = import().map_err(refused)?;
+        Ok(Imported::new(finished, file, &listing))
     }
 }
 
@@ -139,13 +154,15 @@ pub struct Imported {
 }
 
 impl Imported {
-    fn new(path: &Path, Written { text, mut weights }: Written) -> Result<Self> {
-        // Reading the text back lets diagnostics quote the lines that `save` writes.
-        let mut program = Program::parse(&format!("<{}>", path.display()), &text)?;
-        for declaration in &mut Arc::make_mut(&mut program.inner).declarations {
-            declaration.init = weights.remove(&*declaration.name).map(Init::Values);
+    /// Spans are lines of `listing`, so that messages and reports quote ONNX's nodes.
+    fn new(Finished { mut program, mut weights }: Finished, file: Arc<str>, listing: &str) -> Self {
+        let (text, texts) = (text::print(&program), Texts::default());
+        for declaration in &mut program.declarations {
+            declaration.init = weights.remove(&declaration.name).map(Init::Values);
         }
-        Ok(Self { text, program })
+        texts.with(|sources| sources.add(&file, listing.as_bytes()));
+        let source = Some((file, listing.as_bytes().into()));
+        Self { text, program: Program { inner: program.into(), texts, source } }
     }
 
     /// The program, whose variables start as the model's weights.

@@ -9,6 +9,8 @@ pub fn is_standard(domain: &str) -> bool {
 
 #[derive(Message)]
 pub struct Model {
+    #[prost(string, tag = "2")]
+    pub producer_name: String,
     #[prost(message, optional, tag = "7")]
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::names::listed;
+use super::names::{listed, quoted};
 use super::translate::{Functions, callee};
-use super::{Attempt, operators, proto};
+use super::{Attempt, NEWEST_OPSET, operators, proto};
 
 /// The nodes on which the outputs depend, in order.
 pub fn needed<'m>(main: &'m proto::Graph, outputs: &[&'m str]) -> Vec<&'m proto::Node> {
@@ -48,4 +48,36 @@ pub fn check_supported<'m>(nodes: &[&'m proto::Node], functions: &Functions<'m>)
         refuse!("these operators are not supported: {}", listed(unsupported));
     }
     Ok(())
+}
+
+/// What may make the import differ from the model that the user has in mind.
+pub fn doubts(nodes: &[&proto::Node], opset: i64) -> Vec<String> {
+    /// PyTorch's default exporter names a node after the call that it stands for.
+    const TRAINING_NORM: &str = "_native_batch_norm_legit_functional";
+    let mut doubts = Vec::new();
+    if opset > NEWEST_OPSET {
+        doubts.push(format!(
+            "it uses opset {opset}, and its operators are read as those of {NEWEST_OPSET}, the latest that graphc knows"
+        ));
+    }
+    let trains =
+        |node: &proto::Node| node.attribute.iter().any(|a| a.name == "training_mode" && a.i != 0);
+    let is_frozen = |node: &&proto::Node| {
+        node.op_type == "BatchNormalization" && node.name.contains(TRAINING_NORM) && !trains(node)
+    };
+    if nodes.iter().any(is_frozen) {
+        doubts.push(
+            "it was exported in training mode, but its batch norms were written to use their running statistics; to train them, export with `dynamo=False, training=torch.onnx.TrainingMode.TRAINING`".into(),
+        );
+    }
+    doubts
+}
+
+/// A line for the inputs, and then one for each node.
+pub fn listing(nodes: &[&proto::Node]) -> String {
+    let line = |node: &&proto::Node| {
+        format!("{} = {}({})\n", listed(&node.output), quoted(&node.op_type), listed(&node.input))
+            .replace('`', "")
+    };
+    std::iter::once("the inputs\n".to_owned()).chain(nodes.iter().map(line)).collect()
 }

@@ -1,6 +1,6 @@
 //! Goes through the nodes in order. Functions and the chosen branches of `If` are inlined.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use graphc_ir::{DType, Data};
 
@@ -9,6 +9,7 @@ use super::graph::{Graph, Role};
 use super::names::quoted;
 use super::node::{Attributes, Bound, Node};
 use super::tensors::Tensors;
+use super::value::Value;
 use super::{Attempt, operators, proto};
 
 /// How deep functions and branches may nest.
@@ -36,6 +37,7 @@ pub struct Translator<'m, 'g> {
     pub tensors: &'m Tensors,
     pub functions: Functions<'m>,
     pub opset: i64,
+    pub is_from_pytorch: bool,
 }
 
 /// The names of the main graph, or of one call of a function.
@@ -74,12 +76,45 @@ impl<'m, 'g> Translator<'m, 'g> {
         let mut scope = Scope::default();
         scope.add_stored(main);
         scope.values.extend(inputs.iter().map(|&(name, value)| (name, Bound::Tensor(value))));
-        nodes.iter().try_for_each(|node| self.node(node, &mut scope, 0))?;
+        let results: HashSet<_> = main.output.iter().map(|output| &output.name).collect();
+        for (node, line) in nodes.iter().zip(2..) {
+            self.graph.span.borrow_mut().line = line;
+            let is_output = node.output.iter().any(|name| results.contains(name));
+            match if is_output { None } else { self.duplicate(node, &mut scope)? } {
+                Some((name, value)) => _ = scope.values.insert(name, Bound::Tensor(value)),
+                None => self.node(node, &mut scope, 0)?,
+            }
+        }
         let output = |&name| match self.look_up(name, &mut scope)? {
             Bound::Tensor(value) => Ok((name, value)),
             _ => refuse!("the output {} is not a tensor", quoted(name)),
         };
         outputs.iter().map(output).collect()
+    }
+
+    /// PyTorch's older exporter stores equal weights once, and gives the others their names by
+    /// nodes called `Identity_0` and so on. Each is a variable of its own, which training will tell
+    /// apart. Tied weights have no such node.
+    fn duplicate(
+        &self,
+        node: &'m proto::Node,
+        scope: &mut Scope<'m, 'g>,
+    ) -> Attempt<Option<(&'m str, Value<'g>)>> {
+        let is_numbered =
+            node.name.strip_prefix("Identity_").is_some_and(|n| n.parse::<u32>().is_ok());
+        let (true, "Identity", [input], [name]) = (
+            self.is_from_pytorch && is_numbered,
+            &*node.op_type,
+            &node.input[..],
+            &node.output[..],
+        ) else {
+            return Ok(None);
+        };
+        let Bound::Tensor(first) = self.look_up(input, scope)? else { return Ok(None) };
+        let (Some(Role::Param), Some(data)) = (first.role(), first.data()) else { return Ok(None) };
+        let value = self.graph.stored(role(name, None, &data), data)?;
+        value.suggest_name(name);
+        Ok(Some((name, value)))
     }
 
     fn node(&self, node: &'m proto::Node, scope: &mut Scope<'m, 'g>, depth: usize) -> Attempt<()> {
@@ -184,10 +219,10 @@ impl<'m, 'g> Translator<'m, 'g> {
         let Some((tensor, kind)) = scope.unread.remove(name) else {
             refuse!("nothing gives {} a value before it is read", quoted(name));
         };
-        let stored = self.tensors.read(tensor).and_then(|data| match role(name, kind, &data) {
-            Some(role) => self.graph.variable(role, data),
-            None => self.graph.constant(data),
-        });
+        let stored = self
+            .tensors
+            .read(tensor)
+            .and_then(|data| self.graph.stored(role(name, kind, &data), data));
         let value = stored.map_err(|why| format!("the tensor {}: {why}", quoted(name)))?;
         value.suggest_name(name);
         scope.values.insert(name, Bound::Tensor(value));
@@ -195,8 +230,8 @@ impl<'m, 'g> Translator<'m, 'g> {
     }
 }
 
-/// ONNX does not say which stored tensors were learnt. `None` is for a constant.
-fn role(name: &str, torch_kind: Option<&str>, data: &Data) -> Option<Role> {
+/// ONNX does not say which stored tensors were learnt.
+fn role(name: &str, torch_kind: Option<&str>, data: &Data) -> Role {
     let is_a_layers =
         ["weight", "bias", "running_mean", "running_var"].map(|end| name.ends_with(end));
     let masks = || {
@@ -204,11 +239,12 @@ fn role(name: &str, torch_kind: Option<&str>, data: &Data) -> Option<Role> {
         data.ty().dtype == DType::F32 && elements.any(|&bytes| f32::from_ne_bytes(bytes) < MASKING)
     };
     match torch_kind {
-        _ if !data.ty().dtype.is_float() => None,
-        Some("PARAMETER") => Some(Role::Param),
-        Some("BUFFER") => Some(Role::State),
-        Some(_) => None,
-        None if data.ty().elements() <= 1 && !is_a_layers.contains(&true) => None,
-        None => (!masks()).then_some(Role::Param),
+        _ if !data.ty().dtype.is_float() => Role::Constant,
+        Some("PARAMETER") => Role::Param,
+        Some("BUFFER") => Role::State,
+        Some(_) => Role::Constant,
+        None if data.ty().elements() <= 1 && !is_a_layers.contains(&true) => Role::Constant,
+        None if masks() => Role::Constant,
+        None => Role::Param,
     }
 }

@@ -1,14 +1,14 @@
 //! A tensor of a [`Graph`], and the steps that many operators share.
 
-use std::cell::Ref;
 use std::sync::Arc;
 
 use graphc_ir::compose::broadcast_shapes;
-use graphc_ir::program::{Arg, Arguments, LocalId};
+use graphc_ir::program::{Arg, Arguments, Operand};
 use graphc_ir::{DType, Data, Scalar, Shape, TensorType};
 
 use super::Attempt;
-use super::graph::{Entry, Graph, Source};
+use super::graph::{Graph, Role};
+use super::names::legal;
 use super::node::MAX_LIST;
 
 /// The most characters that a value keeps of its name.
@@ -17,32 +17,28 @@ const NAME_LENGTH: usize = 256;
 #[derive(Clone, Copy)]
 pub(super) struct Value<'g> {
     pub graph: &'g Graph,
-    pub index: usize,
+    pub operand: Operand,
 }
 
 impl PartialEq for Value<'_> {
     fn eq(&self, other: &Self) -> bool {
-        self.index == other.index
+        self.operand == other.operand
     }
 }
 
 impl From<Value<'_>> for Arg {
     fn from(value: Value<'_>) -> Self {
-        LocalId::new(value.index).into()
+        value.operand.into()
     }
 }
 
 impl<'g> Value<'g> {
-    pub fn entry(self) -> Ref<'g, Entry> {
-        self.graph.entry(self.index)
-    }
-
     pub fn ty(self) -> TensorType {
-        self.entry().ty.clone()
+        self.graph.builder.borrow().program().ty(self.operand).clone()
     }
 
     pub fn dtype(self) -> DType {
-        self.entry().ty.dtype
+        self.ty().dtype
     }
 
     pub fn shape(self) -> Shape {
@@ -50,15 +46,15 @@ impl<'g> Value<'g> {
     }
 
     pub fn rank(self) -> usize {
-        self.entry().ty.rank()
+        self.ty().rank()
     }
 
     pub fn size(self, axis: usize) -> usize {
-        self.entry().ty.shape[axis]
+        self.ty().shape[axis]
     }
 
     pub fn elements(self) -> usize {
-        self.entry().ty.elements()
+        self.ty().elements()
     }
 
     pub fn dims<const RANK: usize>(self) -> Attempt<[usize; RANK]> {
@@ -73,26 +69,35 @@ impl<'g> Value<'g> {
         Ok(self)
     }
 
+    /// `None` for the result of a call.
+    pub fn role(self) -> Option<Role> {
+        let Operand::Declared(id) = self.operand else { return None };
+        Some(self.graph.declared.borrow()[id.index()].role)
+    }
+
+    /// ONNX's name for a stored tensor.
     pub fn name(self) -> Option<String> {
-        self.entry().name.clone()
+        let Operand::Declared(id) = self.operand else { return None };
+        self.graph.declared.borrow()[id.index()].name.clone()
     }
 
     /// Gives it a name, unless it has one.
     pub fn suggest_name(self, name: &str) {
-        let mut entries = self.graph.entries.borrow_mut();
-        entries[self.index].name.get_or_insert_with(|| name.chars().take(NAME_LENGTH).collect());
-    }
-
-    pub fn set_source(self, source: Source) {
-        self.graph.entries.borrow_mut()[self.index].source = source;
+        let name: String = name.chars().take(NAME_LENGTH).collect();
+        match self.operand {
+            Operand::Local(local) => self.graph.builder.borrow_mut().name(local, &legal(&name)),
+            Operand::Declared(id) => {
+                _ = self.graph.declared.borrow_mut()[id.index()].name.get_or_insert(name)
+            }
+        }
     }
 
     pub fn data(self) -> Option<Arc<Data>> {
-        self.entry().data.clone()
+        self.graph.known.borrow().get(&self.operand).cloned()
     }
 
     pub fn is_constant(self) -> bool {
-        matches!(self.entry().source, Source::Constant)
+        self.role() == Some(Role::Constant)
     }
 
     /// The element of a constant that has only one.

@@ -1,4 +1,4 @@
-//! Convolutions over lines and images.
+//! Convolutions over lines, images and volumes.
 
 use graphc_ir::program::{Arg, Arguments};
 
@@ -22,8 +22,8 @@ pub fn operators() -> Vec<Operator> {
 /// The input and the weight.
 fn operands<'g>(node: &Node<'_, 'g>) -> Attempt<[Value<'g>; 2]> {
     let x = node.input(0)?;
-    if !(3..=4).contains(&x.rank()) {
-        refuse!("only convolutions over 1 or 2 axes are supported, and the input is {}", x.ty());
+    if !(3..=5).contains(&x.rank()) {
+        refuse!("only convolutions over 1 to 3 axes are supported, and the input is {}", x.ty());
     }
     Ok([x, node.input(1)?.with_rank_from(2)?])
 }
@@ -46,7 +46,8 @@ fn convolve<'g>(node: &Node<'_, 'g>) -> Attempt<Value<'g>> {
         false => (x.pad(&window::margins(&windows), 0)?, None),
     };
     let arguments = arguments(node, [x.into(), weight.into(), node.optional(2)?.into()], &windows);
-    node.graph.call(["conv1d", "conv2d"][x.rank() - 3], arguments.with_some("padding", padding))
+    node.graph
+        .call(["conv1d", "conv2d", "conv3d"][x.rank() - 3], arguments.with_some("padding", padding))
 }
 
 fn convolve_transposed<'g>(node: &Node<'_, 'g>) -> Attempt<Value<'g>> {
@@ -58,7 +59,7 @@ fn convolve_transposed<'g>(node: &Node<'_, 'g>) -> Attempt<Value<'g>> {
         let whole = (window.size - 1) * window.stride + window.span() + extra;
         window.margins = window::halves(whole - wanted, mode);
     }
-    let name = ["conv_transpose1d", "conv_transpose2d"][x.rank() - 3];
+    let name = ["conv_transpose1d", "conv_transpose2d", "conv_transpose3d"][x.rank() - 3];
     let arguments =
         |bias: Option<Value>| arguments(node, [x.into(), weight.into(), bias.into()], &windows);
     if windows.iter().all(|window| window.is_symmetric()) {

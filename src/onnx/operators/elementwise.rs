@@ -1,6 +1,8 @@
 //! Arithmetic, logic, activations and casts.
 
-use graphc_ir::DType;
+use std::sync::Arc;
+
+use graphc_ir::{DType, Data};
 
 use super::{Operator, op, renamed};
 use crate::onnx::node::Node;
@@ -10,15 +12,23 @@ use crate::onnx::{Attempt, tensors};
 pub fn operators() -> Vec<Operator> {
     let unary = [
         ("Abs", "abs"),
+        ("Acos", "acos"),
+        ("Acosh", "acosh"),
+        ("Asin", "asin"),
+        ("Asinh", "asinh"),
+        ("Atan", "atan"),
+        ("Atanh", "atanh"),
         ("Ceil", "ceil"),
         ("Cos", "cos"),
         ("Cosh", "cosh"),
         ("Erf", "erf"),
         ("Exp", "exp"),
+        ("Expm1", "expm1"),
         ("Floor", "floor"),
         ("HardSwish", "hardswish"),
         ("IsNaN", "isnan"),
         ("Log", "log"),
+        ("Log1p", "log1p"),
         ("Neg", "neg"),
         ("Not", "logical_not"),
         ("Reciprocal", "reciprocal"),
@@ -115,7 +125,11 @@ fn divide<'g>(left: Value<'g>, right: Value<'g>) -> Attempt<Value<'g>> {
 /// The exponent may have another element type than the base, whose type the result has.
 fn pow<'g>(node: &Node<'_, 'g>) -> Attempt<Value<'g>> {
     let (base, exponent) = (node.input(0)?, node.input(1)?);
-    if base.dtype().is_float() {
+    // Floats hold only 53 bits, so whole powers of integers are multiplied out.
+    let is_whole = |data: Arc<Data>| data.scalars().all(|element| element.to_f64().fract() == 0.0);
+    let counts = !exponent.dtype().is_float()
+        || (exponent.is_constant() && exponent.data().is_some_and(is_whole));
+    if counts || base.dtype().is_float() {
         return call!(pow(base, exponent.cast(base.dtype())?));
     }
     let power = call!(pow(base.cast(DType::F64)?, exponent.cast(DType::F64)?))?;

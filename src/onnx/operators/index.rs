@@ -19,6 +19,7 @@ pub fn operators() -> Vec<Operator> {
         op("GatherND", "batch_dims", gather_nd),
         op("ScatterElements", "axis reduction", scatter_elements),
         op("ScatterND", "reduction", scatter_nd),
+        op("GridSample", "align_corners mode padding_mode", grid_sample),
         op("OneHot", "axis", one_hot),
     ]
 }
@@ -83,31 +84,59 @@ fn scatter_nd<'g>(node: &Node<'_, 'g>) -> Attempt<Value<'g>> {
     let (rows, covered) = merged(node.input(1)?, &x.shape(), 0)?;
     let updates = merge_leading(node.input(2)?.with_rank_from(rows.rank())?, rows.rank())?;
     let (table, rows) = (merge_leading(x, covered)?, rows.reshape(&[rows.elements()])?);
-    scatter(node, table, updates, |to, from| call!(index_add(to, 0, rows, from)))?
-        .reshape(&x.shape())
+    let scattered = match reduction(node)? {
+        None => call!(index_copy(table, 0, rows, updates))?,
+        Some("sum") => call!(index_add(counted(table)?, 0, rows, counted(updates)?))?,
+        Some(how) => call!(index_reduce(counted(table)?, 0, rows, counted(updates)?, how))?,
+    };
+    scattered.cast(x.dtype())?.reshape(&x.shape())
 }
 
 fn scatter_elements<'g>(node: &Node<'_, 'g>) -> Attempt<Value<'g>> {
-    let x = node.input(0)?;
+    let (x, updates) = (node.input(0)?, node.input(2)?);
     let axis = node.axis(0, x.rank())?;
     let index = from_start(node.input(1)?, x.size(axis))?;
-    scatter(node, x, node.input(2)?, |to, from| call!(scatter_add(to, axis, index, from)))
+    match reduction(node)? {
+        None => call!(scatter(x, axis, index, updates)),
+        Some(how) => {
+            call!(scatter_reduce(counted(x)?, axis, index, counted(updates)?, how))?.cast(x.dtype())
+        }
+    }
 }
 
-/// Adds or overwrites. ONNX forbids overwriting a position twice, so a sum gives the one update.
-fn scatter<'g>(
-    node: &Node,
-    x: Value<'g>,
-    updates: Value<'g>,
-    add: impl Fn(Value<'g>, Value<'g>) -> Attempt<Value<'g>>,
-) -> Attempt<Value<'g>> {
-    if node.choice("reduction", &["none", "add"])? == "add" {
-        return add(x, updates);
-    }
-    let dtype = if x.dtype() == DType::Bool { DType::F32 } else { x.dtype() };
-    let zeros = call!(zeros_like(x, dtype))?;
-    let is_written = call!(gt(add(zeros, call!(ones_like(updates, dtype))?)?, 0))?;
-    call!(where(is_written, add(zeros, updates.cast(dtype)?)?.cast(x.dtype())?, x))
+/// PyTorch's name for how updates are combined. With none, the last update of a position stays.
+fn reduction(node: &Node) -> Attempt<Option<&'static str>> {
+    Ok(match node.choice("reduction", &["none", "add", "mul", "max", "min", "mean"])? {
+        "none" => None,
+        "add" => Some("sum"),
+        "mul" => Some("prod"),
+        "max" => Some("amax"),
+        "min" => Some("amin"),
+        _ => Some("mean"),
+    })
+}
+
+/// Truths are combined as 0 and 1.
+fn counted(x: Value) -> Attempt<Value> {
+    if x.dtype() == DType::Bool { x.cast(DType::I64) } else { Ok(x) }
+}
+
+fn grid_sample<'g>(node: &Node<'_, 'g>) -> Attempt<Value<'g>> {
+    // Before opset 20 the modes had PyTorch's names.
+    let mode = match node.choice("mode", &["linear", "nearest", "cubic", "bilinear", "bicubic"])? {
+        "linear" => "bilinear",
+        "cubic" => "bicubic",
+        same => same,
+    };
+    let (x, padding) =
+        (node.input(0)?, node.choice("padding_mode", &["zeros", "border", "reflection"])?);
+    call!(grid_sample(
+        x,
+        node.input(1)?.cast(x.dtype())?,
+        mode,
+        padding,
+        node.flag("align_corners", false)
+    ))
 }
 
 fn one_hot<'g>(node: &Node<'_, 'g>) -> Attempt<Value<'g>> {

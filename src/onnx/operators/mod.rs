@@ -5,6 +5,7 @@ mod convolution;
 mod creation;
 mod elementwise;
 mod index;
+mod loss;
 mod norm;
 mod pool;
 mod product;
@@ -48,6 +49,7 @@ pub fn find(name: &str) -> Option<&'static Operator> {
             creation::operators(),
             elementwise::operators(),
             index::operators(),
+            loss::operators(),
             norm::operators(),
             pool::operators(),
             product::operators(),

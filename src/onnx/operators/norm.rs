@@ -4,7 +4,7 @@ use graphc_ir::program::Arg;
 
 use super::{Operator, op, op_many};
 use crate::onnx::Attempt;
-use crate::onnx::graph::{Role, Source};
+use crate::onnx::graph::Role;
 use crate::onnx::node::Node;
 use crate::onnx::value::{Value, list};
 
@@ -22,10 +22,7 @@ pub fn operators() -> Vec<Operator> {
             call!(group_norm(x, x.size(1), n.input(1)?, n.input(2)?, epsilon(n)))
         }),
         op("GroupNormalization", "epsilon num_groups stash_type", group_norm),
-        op("LpNormalization", "axis p", |n| {
-            let least = f64::from(f32::MIN_POSITIVE);
-            call!(normalize(n.input(0)?, n.int("p", 2), n.int("axis", -1), least))
-        }),
+        op("LpNormalization", "axis p", lp_norm),
     ]
 }
 
@@ -35,28 +32,27 @@ fn epsilon(node: &Node) -> f64 {
 
 fn batch_norm<'g>(node: &Node<'_, 'g>) -> Attempt<Value<'g>> {
     let (x, weight, bias) = (node.input(0)?, node.input(1)?, node.input(2)?);
-    let (mean, variance) = (node.input(3)?, node.input(4)?);
-    for statistic in [mean, variance] {
-        if matches!(statistic.entry().source, Source::Variable(_)) {
-            statistic.set_source(Source::Variable(Role::State));
-        }
-    }
+    let (mean, variance) =
+        (node.graph.statistic(node.input(3)?)?, node.graph.statistic(node.input(4)?)?);
     if !node.flag("training_mode", node.opset < 14 && node.outputs > 1) {
         return call!(batch_norm(x, mean, variance, weight, bias; eps = epsilon(node)));
     }
-    // Only a program has states to assign, so the call is typed without them.
+    let are_states = [mean, variance].iter().all(|statistic| statistic.role() == Some(Role::State));
+    let [mean, variance] = [mean, variance].map(|statistic| are_states.then_some(statistic));
     let momentum = 1.0 - node.float("momentum", 0.9);
-    let y =
-        call!(batch_norm(x, Arg::None, Arg::None, weight, bias, true, momentum, epsilon(node)))?;
-    let source = y.entry().source.clone();
-    let is_state = |value: Value| matches!(value.entry().source, Source::Variable(_));
-    if let (Source::Call(name, mut arguments), true) =
-        (source, is_state(mean) && is_state(variance))
-    {
-        arguments.positional.splice(1..3, [mean.into(), variance.into()]);
-        y.set_source(Source::Call(name, arguments));
+    call!(batch_norm(x, mean, variance, weight, bias, true, momentum, epsilon(node)))
+}
+
+/// ONNX adds nothing to the norm. So the largest element is first scaled to 1, or the squares of
+/// small numbers would vanish and those of large ones overflow.
+fn lp_norm<'g>(node: &Node<'_, 'g>) -> Attempt<Value<'g>> {
+    let (x, axis) = (node.input(0)?, node.int("axis", -1));
+    if x.elements() == 0 {
+        return Ok(x);
     }
-    Ok(y)
+    let most = call!(amax(call!(abs(call!(detach(x))?))?, axis, true))?;
+    let scaled = call!(div(x, call!(masked_fill(most, call!(eq(most, 0))?, 1))?))?;
+    call!(normalize(scaled, node.int("p", 2), axis))
 }
 
 fn layer_norm<'g>(node: &Node<'_, 'g>) -> Attempt<Vec<Value<'g>>> {

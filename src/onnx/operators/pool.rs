@@ -46,7 +46,7 @@ impl Pool {
         let settings = [|w: &Window| w.taps, |w: &Window| w.stride, |w: &Window| w.margins[0]];
         let settings = settings.map(|setting| each(&self.windows, setting));
         let arguments = Arguments::new([x.into()].into_iter().chain(settings));
-        let is_plain = x.dtype().is_float() && x.rank() <= 4 && self.windows.iter().all(suits);
+        let is_plain = x.dtype().is_float() && x.rank() <= 5 && self.windows.iter().all(suits);
         is_plain.then(|| arguments.with_some("ceil_mode", self.rounds_up.then_some(true)))
     }
 
@@ -87,7 +87,7 @@ fn max<'g>(node: &Node<'_, 'g>) -> Attempt<Value<'g>> {
     let (x, pool) = (node.input(0)?, Pool::of(node)?);
     if let Some(arguments) = pool.arguments(x) {
         let dilation = pool.is_dilated().then(|| each(&pool.windows, |window| window.dilation));
-        let name = ["max_pool1d", "max_pool2d"][x.rank() - 3];
+        let name = ["max_pool1d", "max_pool2d", "max_pool3d"][x.rank() - 3];
         return node.graph.call(name, arguments.with_some("dilation", dilation));
     }
     let least = if x.dtype().is_float() { f64::NEG_INFINITY.into() } else { Arg::Int(-i64::MAX) };
@@ -98,7 +98,7 @@ fn average<'g>(node: &Node<'_, 'g>) -> Attempt<Value<'g>> {
     let (x, pool) = (node.input(0)?, Pool::of(node)?);
     let counts_margins = node.flag("count_include_pad", false);
     if let Some(arguments) = pool.arguments(x).filter(|_| !pool.is_dilated()) {
-        let name = ["avg_pool1d", "avg_pool2d"][x.rank() - 3];
+        let name = ["avg_pool1d", "avg_pool2d", "avg_pool3d"][x.rank() - 3];
         return node.graph.call(name, arguments.with("count_include_pad", counts_margins));
     }
     let sum = |x: Value<'g>, margin: i64| {

@@ -17,7 +17,7 @@ pub fn operators() -> Vec<Operator> {
         op("ReduceMean", REDUCE, |n| in_floats(n.input(0)?, |x| reduce(n, "mean", x))),
         op("ReduceMax", REDUCE, |n| extreme(n, "amax", "any")),
         op("ReduceMin", REDUCE, |n| extreme(n, "amin", "all")),
-        op("ReduceProd", REDUCE, product),
+        op("ReduceProd", REDUCE, |n| reduce(n, "prod", n.input(0)?)),
         op("ReduceL1", REDUCE, |n| reduce(n, "sum", call!(abs(n.input(0)?))?)),
         op("ReduceL2", REDUCE, |n| in_floats(n.input(0)?, |x| length(n, x))),
         op("ReduceSumSquare", REDUCE, |n| reduce(n, "sum", call!(square(n.input(0)?))?)),
@@ -26,7 +26,9 @@ pub fn operators() -> Vec<Operator> {
         op("ArgMax", POSITION, |n| position(n, "argmax")),
         op("ArgMin", POSITION, |n| position(n, "argmin")),
         op_many("TopK", "axis largest sorted", top_k),
-        op("CumSum", "exclusive reverse", cumulative_sum),
+        op("CumSum", "exclusive reverse", |n| cumulative(n, "cumsum", 0)),
+        op("CumProd", "exclusive reverse", |n| cumulative(n, "cumprod", 1)),
+        op("LogCumSumExp", "axis", |n| call!(logcumsumexp(n.input(0)?, n.int("axis", 0)))),
         op("Softmax", "axis", |n| softmax(n, "softmax")),
         op("LogSoftmax", "axis", |n| softmax(n, "log_softmax")),
     ]
@@ -68,26 +70,6 @@ fn length<'g>(node: &Node<'_, 'g>, x: Value<'g>) -> Attempt<Value<'g>> {
     }
 }
 
-/// Multiplies the two halves of each axis until one position is left.
-fn product<'g>(node: &Node<'_, 'g>) -> Attempt<Value<'g>> {
-    let mut x = node.input(0)?;
-    let axes = reduced_axes(node, x.rank())?;
-    for &axis in &axes {
-        while x.size(axis) != 1 {
-            let half = x.size(axis).div_ceil(2).max(1);
-            let mut margins = vec![[0; 2]; x.rank() - axis];
-            margins[0][1] = (2 * half - x.size(axis)) as i64;
-            let even = x.pad(&margins, 1)?;
-            x = call!(mul(even.narrow(axis, 0, half)?, even.narrow(axis, half, half)?))?;
-        }
-    }
-    if node.flag("keepdims", true) || axes.is_empty() {
-        Ok(x)
-    } else {
-        call!(squeeze(x, list(&axes)))
-    }
-}
-
 fn position<'g>(node: &Node<'_, 'g>, operation: &'static str) -> Attempt<Value<'g>> {
     let x = node.input(0)?;
     let axis = node.axis(0, x.rank())?;
@@ -110,7 +92,11 @@ fn top_k<'g>(node: &Node<'_, 'g>) -> Attempt<Vec<Value<'g>>> {
     Ok(vec![call!(gather(x, axis, positions))?, positions])
 }
 
-fn cumulative_sum<'g>(node: &Node<'_, 'g>) -> Attempt<Value<'g>> {
+fn cumulative<'g>(
+    node: &Node<'_, 'g>,
+    operation: &'static str,
+    identity: i64,
+) -> Attempt<Value<'g>> {
     let x = node.input(0)?;
     let axis = axis_of(node.input(1)?.number("`axis`")? as i64, x.rank())?;
     let directed = |x: Value<'g>| match node.flag("reverse", false) {
@@ -121,7 +107,8 @@ fn cumulative_sum<'g>(node: &Node<'_, 'g>) -> Attempt<Value<'g>> {
     if node.flag("exclusive", false) && x.size(axis) > 0 {
         shift[0] = [1, -1];
     }
-    directed(call!(cumsum(directed(x)?.pad(&shift, 0)?, axis))?)
+    let shifted = directed(x)?.pad(&shift, identity)?;
+    directed(node.graph.call(operation, Arguments::new([shifted.into(), axis.into()]))?)
 }
 
 /// Before opset 13 it covers every axis from `axis` on.

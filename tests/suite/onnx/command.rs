@@ -68,3 +68,37 @@ fn names_are_kept_where_gir_allows_them() {
     let found: Vec<_> = imported.program().inputs().map(|(name, _)| name).collect();
     assert_eq!(found, ["a_b_1", "a_b", "layer.0.Add", "_inf", "_7", "x_y", "_état"]);
 }
+
+#[test]
+fn a_model_that_may_mean_something_else_gets_a_warning() {
+    let folder = tempfile::tempdir().unwrap();
+    let said = |version, name: &str| {
+        let norm = node("y = BatchNormalization x w w w w").bytes(3, name);
+        opset(version)
+            .input("x", FLOAT, "2 2")
+            .weight("w", &[2])
+            .node(norm)
+            .output("y")
+            .write(folder.path());
+        let (status, said) =
+            graphc(folder.path(), &format!("import model.onnx --out {name}{version}.gir"));
+        assert_eq!(status, 0, "{said}");
+        said
+    };
+    assert!(!said(20, "norm").contains("warning"));
+    assert!(said(99, "norm").contains("warning: model.onnx: it uses opset 99"));
+    assert!(
+        said(20, "node__native_batch_norm_legit_functional").contains("exported in training mode")
+    );
+}
+
+#[test]
+fn an_error_in_a_run_quotes_the_node() {
+    let nodes = "index = Cast x; to=7\n y = Gather x index";
+    let imported = opset(18).input("x", FLOAT, "1").nodes(nodes).output("y").import();
+    let mut model = graphc::Model::builder();
+    let step = model.load(imported.program());
+    let mut model = model.build().unwrap();
+    let said = model.run(step, &[("x", View::new(&[5f32], &[1]))]).unwrap_err().to_string();
+    assert!(said.contains("y = Gather(x, index)"), "{said}");
+}

@@ -147,6 +147,10 @@ impl Onnx {
         Self { model: self.model.bytes(25, function.0), ..self }
     }
 
+    pub fn made_by(self, producer: &str) -> Self {
+        Self { model: self.model.bytes(2, producer), ..self }
+    }
+
     pub fn file(&self) -> Vec<u8> {
         self.model.clone().bytes(7, &self.graph.0).0
     }

@@ -63,6 +63,46 @@ fn scattering_overwrites_or_adds() {
 }
 
 #[test]
+fn a_repeated_index_keeps_the_last_update_or_combines_them_all() {
+    let model = |shape: &[i64]| x("3").ints("i", shape, &[1, -2]).floats("u", &[2], &[5., 3.]);
+    for (reduction, combined) in
+        [("none", 3.), ("add", 9.), ("mul", 15.), ("max", 5.), ("min", 1.), ("mean", 3.)]
+    {
+        for (operator, shape) in [("ScatterND", &[2, 1][..]), ("ScatterElements", &[2])] {
+            check(
+                model(shape),
+                &format!("y = {operator} x i u; reduction={reduction}"),
+                &[3],
+                &[0., combined, 2.],
+            );
+        }
+    }
+}
+
+#[test]
+fn powers_of_integers_are_exact() {
+    let model =
+        || x("1").list("a", &[3, -1, 2]).list("big", &[3i64.pow(39), -1, 1 << 39]).list("n", &[39]);
+    check(model(), "p = Pow a n\n y = Sub p big", &[3], &[0.; 3]);
+    check(model().number("f", 39.), "p = Pow a f\n y = Sub p big", &[3], &[0.; 3]);
+    check(model().list("m", &[-1]), "y = Pow a m", &[3], &[0., -1., 0.]);
+}
+
+#[test]
+fn a_norm_survives_tiny_huge_and_zero_rows() {
+    let model = x("1").floats("rows", &[3, 2], &[3e-20, 4e-20, 3e20, -4e20, 0., 0.]);
+    check(model, "y = LpNormalization rows", &[3, 2], &[0.6, 0.8, 0.6, -0.8, 0., 0.]);
+}
+
+#[test]
+fn losses_weigh_and_ignore_labels() {
+    let model = || x("2 2").list("labels", &[1, 0]).floats("w", &[2], &[3., 1.]);
+    check(model(), "y = NegativeLogLikelihoodLoss x labels w", &[], &[-7. / 4.]);
+    let nodes = "y = SoftmaxCrossEntropyLoss x labels; ignore_index=1 reduction=none";
+    check(model(), nodes, &[2], &[0., 1f32.exp().ln_1p()]);
+}
+
+#[test]
 fn softmax_covers_the_later_axes_before_opset_13() {
     let nodes = "zeros = Sub x x\n y = Softmax zeros; axis=1";
     check(opset(11).input("x", FLOAT, "1 2 2"), nodes, &[1, 2, 2], &[0.25; 4]);
@@ -114,6 +154,8 @@ fn resizing_follows_the_coordinate_mode() {
 #[test]
 fn products_transpose_scale_and_sum() {
     check(x("2 2"), "y = Gemm x x x; transA=1 alpha=2.0 beta=0.5", &[2, 2], &[8., 12.5, 13., 21.5]);
+    let batched = x("2 2 2").floats("b", &[2, 1], &[1., 10.]);
+    check(batched, "y = Gemm x b; transA=1", &[2, 2, 1], &[20., 31., 64., 75.]);
     check(x("2 2"), "y = Einsum x x; equation=ij,kj->ki", &[2, 2], &[1., 3., 3., 13.]);
     check(x("2 2"), "y = Einsum x x; equation=...j,...j", &[2], &[1., 13.]);
     check(x("2 3"), "y = ReduceProd x; axes=[1] keepdims=0", &[2], &[0., 60.]);

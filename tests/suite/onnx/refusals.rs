@@ -38,6 +38,7 @@ fn a_shape_cannot_depend_on_data() {
 #[test]
 fn a_wrong_graph_is_refused() {
     check(x("2"), "y = Add x y", "nothing gives `y` a value");
+    check(x("2").list("n", &[1, 0]), "y = Div n n", "divides an integer by zero");
     check(x("2"), "y = Add x", "input 1 is missing");
     check(x("2").list("i", &[0, 5]).list("t", &[1]), "y = Gather t i", "index 5 is out of range");
     check(x("2").ints("w", &[1 << 40], &[1]), "y = Neg w", "and it has 8");

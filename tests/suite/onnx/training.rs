@@ -75,3 +75,23 @@ fn a_step_of_fine_tuning_equals_that_of_the_network_written_out() {
         assert_close(&tuned(&imported), &expected);
     }
 }
+
+#[test]
+fn weights_that_an_exporter_merged_are_variables_of_their_own() {
+    let variables = |model: Onnx, nodes: &str| {
+        let body = model.nodes(nodes).output("y").import().module("");
+        let (params, states) = (body.params(), body.states());
+        let params: Vec<_> = params.iter().map(|param| param.name().to_owned()).collect();
+        (params, states.len())
+    };
+    let model =
+        || opset(17).input("x", FLOAT, "2 2").weight("a.weight", &[2]).weight("a.bias", &[2]);
+    let renamed =
+        |model: Onnx| model.node(node("b.weight = Identity a.weight").bytes(3, "Identity_0"));
+    let twice = "h = Mul x a.weight\n y = Mul h b.weight";
+    assert_eq!(variables(renamed(model().made_by("pytorch")), twice).0, ["a.weight", "b.weight"]);
+    assert_eq!(variables(renamed(model()), twice).0, ["a.weight"]);
+
+    let norm = "y = BatchNormalization x a.weight a.bias a.bias a.weight";
+    assert_eq!(variables(model(), norm), (vec!["a.weight".into(), "a.bias".into()], 2));
+}
