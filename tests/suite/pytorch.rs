@@ -139,6 +139,8 @@ fn functions_hold_at_the_edges_of_f32() {
             &[PI, -PI, 0.0, FRAC_PI_4, nan],
         ),
         ("asin(tensor([1, -1, 1e-20, 2]))", &[FRAC_PI_2, -FRAC_PI_2, 1e-20, nan]),
+        ("sum(tensor([2, 3]), dtype=bool)", &[1.0]),
+        ("cumsum(tensor([0, 2, 3]), 0, bool)", &[0.0, 1.0, 1.0]),
         ("acos(tensor([1, -1]))", &[0.0, PI]),
         ("asinh(tensor([-3e38, 1e-20, inf]))", &[-3e38f64.asinh(), 1e-20, inf]),
         ("acosh(tensor([3e38, 1, -1e20]))", &[3e38f64.acosh(), 0.0, nan]),
@@ -210,6 +212,8 @@ fn what_pytorch_refuses_is_refused() {
             "output y = div(arange(3), arange(3), rounding_mode='trunc')",
             "divides an integer by zero",
         ),
+        ("output y = arange(5, 0, -0.5, i64)", "in steps of -0.5"),
+        ("output y = arange(-1.5, 3, 1, i64)", "from -1.5"),
         ("output y = remainder(arange(3), 0)", "an integer other than 0"),
         ("output y = multinomial(tensor([1, -1]), 1)", "negative, infinite or NaN"),
         ("output y = multinomial(tensor([1, nan]), 1, true)", "negative, infinite or NaN"),
@@ -227,10 +231,10 @@ fn what_pytorch_refuses_is_refused() {
 }
 
 #[test]
-fn a_range_of_integers_in_fractional_steps_gets_a_warning() {
+fn a_range_of_integers_from_a_fraction_gets_a_warning() {
     let warnings = |call: &str| {
         Program::parse("call.gir", format!("graphc 1\noutput y = {call}")).unwrap().check().len()
     };
-    assert_eq!(["arange(0, 3, 0.5, i64)", "arange(0.5, 3, dtype=i64)"].map(warnings), [1, 1]);
+    assert_eq!(warnings("arange(0.5, 3, dtype=i64)"), 1);
     assert_eq!(["arange(0, 3, 0.5)", "arange(2.5, dtype=i64)"].map(warnings), [0, 0]);
 }

@@ -96,7 +96,14 @@ fn arange<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
         }
         _ => {
             let start = if call.is_given("end") { call.number("start")? } else { 0.0 };
-            (((call.number(end)? - start) / step).ceil(), Scalar::F64(start), Scalar::F64(step))
+            let count = ((call.number(end)? - start) / step).ceil();
+            // Cut to integers, the numbers must still be a step apart.
+            let span = (count - 1.0) * step;
+            let is_even = step.fract() == 0.0 && (start + span).trunc() == start.trunc() + span;
+            if count > 1.0 && !is_even && call.dtype_or(DType::F32)? == DType::I64 {
+                refuse!(Argument, "cannot give integers that go from {start} in steps of {step}");
+            }
+            (count, Scalar::F64(start), Scalar::F64(step))
         }
     };
     call.require(end, count >= 0.0, "a number that the steps lead to")?;
@@ -115,7 +122,7 @@ fn truncated_range(given: &Bound) -> Option<&'static str> {
     let is_fraction = |name| given.number(name).is_ok_and(|number| number.fract() != 0.0);
     let has_fractions = is_fraction("step") || (given.is_given("end") && is_fraction("start"));
     (has_fractions && given.dtype("dtype").ok()? == DType::I64)
-        .then_some("cuts fractions to integers, and PyTorch does not give the same ones")
+        .then_some("cuts fractions to integers")
 }
 
 /// Each half is measured from its own end, so both ends are exact, and so are whole steps.

@@ -3,18 +3,19 @@
 use super::autograd::Saves;
 use super::elementwise::logaddexp;
 use super::index::lifted;
-use super::reduction::{along, countable};
+use super::reduction::{along, counting};
 use super::{Call, Operation, op, op_many};
 use crate::compose::Term;
 use crate::graph::Reduction;
 use crate::signature::Result;
+use crate::types::DType;
 
 pub fn operations() -> Vec<Operation> {
     const TYPED: &str = "input, dim, dtype=none";
     vec![
-        op("cumsum", TYPED, |c| along(c, countable(c)?, Term::cumsum)).saving(Saves::Nothing),
+        op("cumsum", TYPED, |c| counting(c, |x| along(c, x, Term::cumsum))).saving(Saves::Nothing),
         op("cumprod", TYPED, |c| {
-            along(c, countable(c)?, |x, axis| x.cumulative(Reduction::Product, axis))
+            counting(c, |x| along(c, x, |x, axis| x.cumulative(Reduction::Product, axis)))
         })
         .saving(Saves::ArgumentsAndOutput),
         op_many("cummax", "input, dim", |c| extreme(c, Reduction::Max))
@@ -36,11 +37,12 @@ fn extreme<'t>(call: &Call<'_, 't>, kind: Reduction) -> Result<Vec<Term<'t>>> {
 }
 
 /// No one shift suits every prefix, so each round doubles the elements that a result covers.
-fn log_cumsum_exp(mut x: Term<'_>, axis: usize) -> Term<'_> {
-    let size = x.size(axis);
+/// The rounds are in `f64`, or the rounding of large partial results would show in the gradient.
+fn log_cumsum_exp(given: Term<'_>, axis: usize) -> Term<'_> {
+    let (mut x, size) = (given.cast(DType::F64), given.size(axis));
     for covered in (0..size.next_power_of_two().ilog2()).map(|round| 1 << round) {
         let [earlier, later] = [0, covered].map(|start| x.narrow(axis, start, size - covered));
         x = Term::cat(&[x.narrow(axis, 0, covered), logaddexp(earlier, later)], axis);
     }
-    x
+    x.cast(given.dtype())
 }

@@ -14,11 +14,11 @@ pub fn operations() -> Vec<Operation> {
     const PLAIN: &str = "input, dim=none, keepdim=false";
     const SPREAD: &str = "input, dim=none, unbiased=none, keepdim=false, correction=none";
     vec![
-        op("sum", TYPED, |c| reduce(c, countable(c)?, |x, axes| Ok(x.sum(axes))))
+        op("sum", TYPED, |c| counting(c, |x| reduce(c, x, |x, axes| Ok(x.sum(axes)))))
             .saving(Saves::Nothing),
         op("mean", TYPED, |c| reduce(c, floating(converted(c)?)?, |x, axes| Ok(x.mean(axes))))
             .saving(Saves::Nothing),
-        op("prod", TYPED, |c| reduce(c, countable(c)?, |x, axes| Ok(x.prod(axes))))
+        op("prod", TYPED, |c| counting(c, |x| reduce(c, x, |x, axes| Ok(x.prod(axes)))))
             .saving(Saves::ArgumentsAndOutput),
         op("var", SPREAD, |c| reduce(c, c.float("input")?, |x, axes| variance(c, x, axes)))
             .saving(Saves::Arguments),
@@ -63,8 +63,14 @@ fn converted<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     Ok(x.cast(call.dtype_or(x.dtype())?))
 }
 
-pub fn countable<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
-    converted(call).map(|x| if x.dtype() == DType::Bool { x.cast(DType::I64) } else { x })
+/// Reads `input` and `dtype`. Truths are combined as integers.
+pub fn counting<'t>(
+    call: &Call<'_, 't>,
+    combine: impl FnOnce(Term<'t>) -> Result<Term<'t>>,
+) -> Result<Term<'t>> {
+    let x = converted(call)?;
+    let result = combine(if x.dtype() == DType::Bool { x.cast(DType::I64) } else { x })?;
+    Ok(result.cast(call.dtype_or(result.dtype())?))
 }
 
 /// Reads `dim`. As in PyTorch, a scalar has an axis 0, and no axes means all.
