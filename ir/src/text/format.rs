@@ -4,7 +4,7 @@ use super::parser::parse_line;
 use super::place::Place;
 use super::syntax::{Line, Statement};
 use super::token::{Kind, Token, token_at};
-use super::{MAX_ERRORS, source_text};
+use super::{MAX_ERRORS, noting_limit, source_text};
 use crate::diagnostic::Diagnostic;
 
 /// Lays out any file whose lines parse, even if its names or shapes are wrong.
@@ -26,7 +26,7 @@ pub fn format(file: &str, bytes: &[u8]) -> Result<String, Vec<Diagnostic>> {
             Err(fault) => errors.push(Place::new(&file, index + 1, text).diagnose(*fault)),
         }
     }
-    if errors.is_empty() { Ok(output) } else { Err(errors) }
+    if errors.is_empty() { Ok(output) } else { Err(noting_limit(errors)) }
 }
 
 fn write_line(output: &mut String, text: &str, line: &Line<'_>) {

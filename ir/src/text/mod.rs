@@ -37,6 +37,17 @@ const MAX_TERMS: usize = 1 << 22;
 /// Reading stops after this many errors.
 const MAX_ERRORS: usize = 100;
 
+/// Says of errors that reached the limit that they may not be all.
+fn noting_limit(mut errors: Vec<Diagnostic>) -> Vec<Diagnostic> {
+    if errors.len() >= MAX_ERRORS
+        && let Some(last) = errors.last_mut()
+    {
+        let note = format!("reading stopped here, after {MAX_ERRORS} errors; there may be more");
+        last.notes.push(note);
+    }
+    errors
+}
+
 fn source_text<'a>(file: &Arc<str>, bytes: &'a [u8]) -> Result<Cow<'a, str>, Vec<Diagnostic>> {
     let at = |line: usize| Span {
         file: file.clone(),

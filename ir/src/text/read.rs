@@ -10,7 +10,7 @@ use super::fold::fold;
 use super::parser::{names_given, parse_line};
 use super::place::Place;
 use super::syntax::{self, Line, Statement, TermId, TermKind, Word};
-use super::{HEADER, MAX_ERRORS, source_text};
+use super::{HEADER, MAX_ERRORS, noting_limit, source_text};
 use crate::diagnostic::{Change, Code, Diagnostic, Edit, closest};
 use crate::ops;
 use crate::program::{
@@ -49,7 +49,7 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Program, Vec<Diagnostic>> {
             break;
         }
     }
-    builder.finish()
+    builder.finish().map_err(noting_limit)
 }
 
 fn read_header<'a>(
