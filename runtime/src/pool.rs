@@ -43,6 +43,8 @@ pub struct Pool {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
     round: u64,
+    /// The process that has the workers. In a child that `fork` made, the caller does every share.
+    owner: u32,
 }
 
 struct Shared {
@@ -79,7 +81,7 @@ impl Pool {
             shares: (0..shares).map(|_| Share::default()).collect(),
             asleep: (0..threads).map(|_| AtomicBool::new(false)).collect(),
         });
-        let mut pool = Self { shared, workers: Vec::new(), round: 0 };
+        let mut pool = Self { shared, workers: Vec::new(), round: 0, owner: std::process::id() };
         // A thread allocates as it starts, and that must be over before the first step.
         let (started, all_started) = std::sync::mpsc::channel::<()>();
         for index in 1..threads {
@@ -214,6 +216,9 @@ impl Drop for AbortOnPanic {
 
 impl Drop for Pool {
     fn drop(&mut self) {
+        if self.owner != std::process::id() {
+            return std::mem::forget(std::mem::take(&mut self.workers));
+        }
         self.shared.board.announcement.store(STOP, SeqCst);
         self.workers.iter().for_each(|worker| worker.thread().unpark());
         for worker in self.workers.drain(..) {
@@ -262,6 +267,23 @@ mod tests {
         });
         assert!(unwound.is_err());
         assert_eq!(count.into_inner(), 2);
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn a_forked_child_can_use_and_drop_a_pool() {
+        let (mut pool, count, mut status) = (Pool::new(3).unwrap(), AtomicU64::new(0), -1);
+        // SAFETY: the child runs only this function's code, and ends without returning from it.
+        unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                pool.run(7, &|_| _ = count.fetch_add(1, Relaxed));
+                let dropped = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| drop(pool)));
+                libc::_exit((dropped.is_err() || count.into_inner() != 7).into());
+            }
+            libc::waitpid(child, &mut status, 0);
+        }
+        assert_eq!(status, 0);
     }
 
     #[test]
