@@ -51,8 +51,10 @@ use crate::{Error, ErrorKind, Result};
 /// # Ok::<(), graphc::Error>(())
 /// ```
 ///
-/// The rank leaves the job when this, its clones and its models are all dropped. `mpirun` takes a
-/// process that exits before then to have died, and ends the others.
+/// The rank leaves the job when this, its clones and its models are all dropped, on any thread.
+/// `mpirun` takes a process that exits before then to have died, and ends the others. If the rank
+/// is panicking, or one of its training runs failed, the others may be waiting for it, so leaving
+/// aborts the whole job.
 #[derive(Clone)]
 pub struct Job {
     rank: usize,
@@ -68,15 +70,17 @@ struct Member {
     state: State,
     /// What each rank said at the latest meeting.
     heard: Vec<[u64; 4]>,
+    /// A child that `fork` made is not a rank.
+    process: u32,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(PartialEq)]
 enum State {
     InStep,
     /// Every rank knows that there will be no more meetings.
     Over,
-    /// This rank broke off an exchange, in which the others may still be waiting.
-    Broken,
+    /// This rank broke off an exchange, for this reason. The others may still be waiting in it.
+    Broken(String),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -107,7 +111,7 @@ impl Job {
             count as usize / heard.iter().filter(|other| other[0] == processors).count()
         };
         let threads = heard.iter().map(share).min().unwrap_or(1).max(1);
-        let member = Member { world, state: State::InStep, heard };
+        let member = Member { world, state: State::InStep, heard, process: std::process::id() };
         Ok(Self { rank, size, threads, shared: Arc::new(Shared(Mutex::new(member))) })
     }
 
@@ -157,7 +161,7 @@ impl Job {
         work: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         self.meet(purpose, terms)?;
-        work().inspect_err(|_| self.shared.lock().break_off())
+        work().inspect_err(|error| self.shared.lock().break_off(error))
     }
 
     /// Overwrites the bytes with rank 0's. Only for the work of [`Self::together`].
@@ -192,20 +196,31 @@ impl Member {
         Err(format!("ranks 0 and {other} {how}"))
     }
 
-    fn break_off(&mut self) {
+    fn break_off(&mut self, error: &Error) {
         if self.state == State::InStep {
-            self.state = State::Broken;
+            self.state = State::Broken(error.to_string());
         }
     }
 }
 
 impl Drop for Member {
     fn drop(&mut self) {
-        // Exiting without finishing is what makes `mpirun` end the ranks that are waiting.
-        if self.state != State::Broken && !std::thread::panicking() {
-            _ = self.meet(Purpose::Leave, Terms::default());
-            self.world.finish();
+        if self.process != std::process::id() {
+            return;
         }
+        let why = match &self.state {
+            _ if self.heard.len() == 1 => None,
+            // The program may never get to show the error that it was given.
+            State::Broken(why) => Some(why.as_str()),
+            State::InStep if std::thread::panicking() => Some("it has panicked"),
+            State::InStep | State::Over => None,
+        };
+        if let Some(why) = why {
+            crate::error::notify(&format!("rank {} aborts the job: {why}", self.world.rank()));
+            return self.world.abort();
+        }
+        _ = self.meet(Purpose::Leave, Terms::default());
+        self.world.finish();
     }
 }
 

@@ -36,6 +36,10 @@ impl World {
         match *self {}
     }
 
+    pub fn abort(&mut self) {
+        match *self {}
+    }
+
     pub fn finish(&mut self) {
         match *self {}
     }

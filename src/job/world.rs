@@ -1,15 +1,15 @@
 //! The calls to MPI. A fault in one of them ends the job, as MPI does by default.
 
-use std::mem::ManuallyDrop;
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
 
 use bytemuck::Pod;
 use mpi::Threading;
 use mpi::collective::{CommunicatorCollectives, Root, SystemOperation};
 use mpi::datatype::Equivalence;
-use mpi::environment::Universe;
 use mpi::topology::{Communicator, SimpleCommunicator};
 
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// The `mpi` crate cannot reduce in place, so values pass through this much memory at a time.
 const PIECE_BYTES: usize = 1 << 20;
@@ -17,20 +17,35 @@ const PIECE_BYTES: usize = 1 << 20;
 const MOST_BROADCAST: usize = 1 << 30;
 
 pub(super) struct World {
-    /// Dropping it waits for every rank, so only [`Self::finish`] does.
-    universe: Option<ManuallyDrop<Universe>>,
+    /// MPI must be finalised by the thread that initialised it, and a job may be dropped on any.
+    /// So a thread of its own does both, and in between waits to be told to finish.
+    keeper: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
     piece: Vec<u64>,
 }
 
 impl World {
     pub fn join() -> Result<Self> {
-        let (universe, threading) = mpi::initialize_with_threading(Threading::Serialized)
+        let ((report, reported), (finish, finishing)) = (mpsc::channel(), mpsc::channel());
+        let keep = move || {
+            let started = mpi::initialize_with_threading(Threading::Serialized);
+            _ = report.send(started.as_ref().map(|&(_, threading)| threading));
+            // Finalising waits for every rank, so it happens only when asked for.
+            if finishing.recv().is_err() {
+                std::mem::forget(started);
+            }
+        };
+        let keeper = thread::Builder::new().name("graphc-mpi".into()).spawn(keep);
+        let keeper = keeper.map_err(|cause| {
+            Error::new(ErrorKind::Io, format!("cannot start a thread: {cause}"))
+        })?;
+        let threading = reported.recv().map_err(|_| Error::internal("MPI did not start"))?;
+        let threading = threading
             .ok_or_else(|| Error::usage("this process has already started MPI; clone its `Job`"))?;
         if threading < Threading::Serialized {
             return Err(Error::usage("this MPI lacks MPI_THREAD_SERIALIZED, which graphc needs"));
         }
         let piece = vec![0; PIECE_BYTES / size_of::<u64>()];
-        Ok(Self { universe: Some(ManuallyDrop::new(universe)), piece })
+        Ok(Self { keeper: Some((finish, keeper)), piece })
     }
 
     pub fn rank(&self) -> usize {
@@ -68,6 +83,14 @@ impl World {
     }
 
     pub fn finish(&mut self) {
-        drop(self.universe.take().map(ManuallyDrop::into_inner));
+        if let Some((finish, keeper)) = self.keeper.take() {
+            _ = finish.send(());
+            _ = keeper.join();
+        }
+    }
+
+    /// Ends every rank, and this one.
+    pub fn abort(&mut self) {
+        SimpleCommunicator::world().abort(1)
     }
 }

@@ -4,16 +4,22 @@ use graphc::{Builder, ErrorKind, Job, Model, Tensor, View, nn, optim};
 
 use super::mpirun;
 
-/// The job in a rank. In the test that the harness started, `None` once the ranks have passed.
-fn as_rank(ranks: usize) -> Option<Job> {
-    const IS_RANK: &str = "GRAPHC_TEST_IS_RANK";
-    if std::env::var_os(IS_RANK).is_some() {
-        return Some(Job::join().unwrap());
-    }
+const IS_RANK: &str = "GRAPHC_TEST_IS_RANK";
+
+/// Runs the current test as a job.
+fn start(ranks: usize) -> std::process::Output {
     let mut job = mpirun();
     job.args(["-n", &ranks.to_string()]).arg(std::env::current_exe().unwrap());
     job.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]);
-    let output = job.env(IS_RANK, "1").output().unwrap();
+    job.env(IS_RANK, "1").output().unwrap()
+}
+
+/// The job in a rank. In the test that the harness started, `None` once the ranks have passed.
+fn as_rank(ranks: usize) -> Option<Job> {
+    if std::env::var_os(IS_RANK).is_some() {
+        return Some(Job::join().unwrap());
+    }
+    let output = start(ranks);
     let printed = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success(), "{printed}{}", String::from_utf8_lossy(&output.stderr));
     assert_eq!(printed.matches("1 passed").count(), ranks, "{printed}");
@@ -98,4 +104,39 @@ fn a_batch_of_another_shape_stops_every_rank() {
     assert!(error.kind() == ErrorKind::Job && error.to_string().contains("shapes"), "{error}");
     assert_eq!(run(2).unwrap_err().kind(), ErrorKind::Job);
     assert_eq!(Job::join().unwrap_err().kind(), ErrorKind::Usage);
+}
+
+#[test]
+fn a_job_may_be_left_on_another_thread_once_its_own_has_ended() {
+    if std::env::var_os(IS_RANK).is_none() {
+        return drop(as_rank(2));
+    }
+    let job = std::thread::spawn(|| Job::join().unwrap()).join().unwrap();
+    assert_eq!(job.mean(job.rank() as f64).unwrap(), 0.5);
+    std::thread::spawn(|| drop(job)).join().unwrap();
+    assert!(mpi::environment::is_finalized());
+}
+
+#[test]
+fn a_rank_that_breaks_and_lives_on_aborts_the_job() {
+    if std::env::var_os(IS_RANK).is_none() {
+        let output = start(2);
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(output.status.code(), Some(1), "{said}");
+        return assert!(said.contains("rank 1 aborts the job: `embedding`"), "{said}");
+    }
+    let job = Job::join().unwrap();
+    let table = nn::Embedding::new("table", 1, 1);
+    let opt = optim::Sgd::new("opt", table.params());
+    let mut model = Model::builder().data_parallel(&job);
+    let train = model.step(|at: Tensor| {
+        opt.zero_grad();
+        table.forward(at).sum(..).backward();
+        opt.step();
+    });
+    model.build().unwrap().run(train, &[job.rank() as i64]).unwrap_err();
+    drop(job);
+    loop {
+        std::thread::park();
+    }
 }
