@@ -12,6 +12,7 @@
 
 use std::error::Error;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::Parser;
@@ -21,8 +22,7 @@ use graphc::nn::{self, Module};
 use graphc::optim::{AdamW, Schedule};
 use graphc::{Model, Step, Tensor};
 use indicatif::{ProgressBar, ProgressStyle};
-
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 /// Trains a convolutional network on Fashion-MNIST
 #[derive(Parser)]
@@ -100,7 +100,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     if let Some(folder) = options.checkpoint.parent() {
         std::fs::create_dir_all(folder)?;
     }
-    ctrlc::set_handler(|| INTERRUPTED.store(true, Ordering::Relaxed))?;
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
+    }
 
     let batches = Batches::new(kept, 64).shuffled(0);
     let (done, steps) = (model.runs(train), options.epochs * batches.per_epoch());
@@ -108,7 +111,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let style = ProgressStyle::with_template("{bar:24} {pos}/{len}  {eta} left  {msg}")?;
     let bar = ProgressBar::new(steps as u64).with_style(style).with_position(done as u64);
     for (step, batch) in (done..steps).zip(batches.starting_at(done)) {
-        if INTERRUPTED.load(Ordering::Relaxed) {
+        if interrupted.load(Ordering::Relaxed) {
             bar.finish_and_clear();
             model.save(&options.checkpoint)?;
             println!("stopped after step {step}; continue with --resume");

@@ -103,12 +103,19 @@ impl Error {
     }
 
     pub(crate) fn io(verb: &'static str, path: &Path, source: io::Error) -> Self {
+        if source.kind() == io::ErrorKind::OutOfMemory {
+            let path = path.display();
+            return Self::new(ErrorKind::Memory, format!("out of memory: cannot {verb} {path}"));
+        }
         Self(Cause::File { verb, path: path.to_owned(), source })
     }
 
+    /// If the file is of another kind that people mistake for this one, that is said instead of `why`.
     pub(crate) fn malformed(path: &Path, format: &str, why: impl fmt::Display) -> Self {
+        let why =
+            crate::data::foreign::identify(path, format).map_or(why.to_string(), String::from);
         // A reader's message may quote the file, which could then steer a terminal.
-        let why = why.to_string().replace(char::is_control, " ");
+        let why = why.replace(char::is_control, " ");
         Self::data(format!("{} is not a valid {format} file: {why}", path.display()))
     }
 }

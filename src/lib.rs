@@ -78,6 +78,7 @@ pub mod command;
 pub mod data;
 mod diagnostic;
 mod error;
+mod files;
 mod job;
 mod model;
 pub mod nn;

@@ -102,6 +102,17 @@ impl Program {
         })
     }
 
+    /// Each `lr=` that is a number, with the name of the `f64` variable that starts as it, such as
+    /// `opt/lr`. Once the step is compiled or resumed, [`Model::set`](crate::Model::set) changes it.
+    pub fn learning_rates(&self) -> impl Iterator<Item = (String, f64)> {
+        self.inner.optimizers.iter().flat_map(|optimizer| {
+            optimizer.groups.iter().enumerate().filter_map(|(index, group)| {
+                let ir::Rate::Initially(rate) = group.rate else { return None };
+                Some((graphc_compiler::lower::rate_name(&optimizer.name, index), rate))
+            })
+        })
+    }
+
     /// The type of the input, parameter or state with this name.
     pub fn type_of(&self, name: &str) -> Result<TensorType> {
         let all = || self.declared(|_| true);

@@ -9,6 +9,7 @@ use super::console;
 use super::data::Inputs;
 use super::failure::Outcome;
 use super::options::{Compiling, Input};
+use super::resume::Resume;
 
 const EXAMPLES: &str = "Examples:
   graphc build step.gir --out step
@@ -26,12 +27,11 @@ pub struct Build {
     /// What the files and the C identifiers start with [default: the file's name]
     #[arg(long)]
     name: Option<String>,
-    /// The variables' first values, by declared name: a safetensors file, NAME.npy or NAME=FILE.npy
+    /// The variables' first values, by declared name: a safetensors or .npz file, NAME.npy or NAME=FILE.npy
     #[arg(long, value_name = "FILE")]
     data: Vec<PathBuf>,
-    /// Take every variable from a checkpoint, optimizer state included
-    #[arg(long, value_name = "FILE")]
-    resume: Option<PathBuf>,
+    #[command(flatten)]
+    resume: Resume,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -44,9 +44,7 @@ impl Build {
         let program = self.input.program()?;
         let (mut model, step) = self.compiling.load(&program)?;
         Inputs::load(&self.data, &program, &mut model)?;
-        if let Some(checkpoint) = &self.resume {
-            model.resume(checkpoint)?;
-        }
+        self.resume.load(&program, &mut model)?;
         let name = self.name.clone().unwrap_or_else(|| self.default_name());
         let exported = model.export(&name).step("run", step, ()).write(&self.out)?;
         let [object, header, variables, example, library] = [

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::ErrorKind;
 use crate::onnx::Importer;
 use clap::Args;
 
@@ -21,6 +22,9 @@ pub struct Import {
     /// The program. Its weights go beside it, with the extension .safetensors
     #[arg(long, value_name = "NAME.gir")]
     out: PathBuf,
+    /// Where the weights go instead
+    #[arg(long, value_name = "FILE")]
+    weights: Option<PathBuf>,
     /// Fix a symbolic dimension. One without a name is called INPUT:AXIS
     #[arg(long, value_name = "NAME=SIZE", value_parser = parse_dim)]
     dim: Vec<(String, usize)>,
@@ -37,8 +41,13 @@ impl Import {
         let importer = self.dim.into_iter().fold(Importer::new(), |i, (name, n)| i.dim(name, n));
         let imported =
             self.output.into_iter().fold(importer, Importer::output).read(&self.model)?;
-        let weights = self.out.with_extension("safetensors");
-        imported.save(&self.out, &weights)?;
+        let weights = match self.weights {
+            Some(weights) => imported.save(&self.out, &weights).map(|()| weights)?,
+            None => imported.save_beside(&self.out).map_err(|error| match error.kind() {
+                ErrorKind::Usage => Failure::Usage(format!("{error} (see --weights)")),
+                _ => error.into(),
+            })?,
+        };
 
         let program = imported.program();
         for (name, ty) in program.inputs() {

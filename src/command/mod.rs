@@ -1,5 +1,5 @@
-//! The `graphc` command. It uses only the library's public API, and is part of the library so that
-//! the binary and the Python package can both run it.
+//! The `graphc` command. It is part of the library so that the binary and the Python package can
+//! both run it, but it uses only the public API, and `crate::files` for paths.
 
 mod bench;
 mod build;
@@ -11,9 +11,12 @@ mod import;
 mod inspect;
 mod options;
 mod pack;
+mod paths;
 mod ranks;
 mod report;
+mod resume;
 mod run;
+mod signals;
 
 use std::ffi::OsString;
 

@@ -7,6 +7,7 @@ use clap::Args;
 use super::console;
 use super::failure::{Failure, Outcome};
 use super::options::{Input, parse_bytes};
+use super::paths::Kept;
 
 /// Place the buffers of a CSV file with the columns lower, upper and size
 #[derive(Args)]
@@ -24,6 +25,7 @@ pub struct Pack {
 
 impl Pack {
     pub fn perform(self) -> Outcome {
+        Kept::input(&self.input).allow_writing("--out", Some(&self.out))?;
         let wrong =
             |why: &dyn std::fmt::Display| Failure::Wrong(format!("{}: {why}", self.input.name()));
         let bytes = self.input.bytes()?;

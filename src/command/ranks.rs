@@ -22,7 +22,11 @@ impl Ranks {
 
     /// Whether this is the rank that reads checkpoints and writes results.
     pub fn is_first(&self) -> bool {
-        self.0.as_ref().is_none_or(|job| job.rank() == 0)
+        self.rank() == 0
+    }
+
+    pub fn rank(&self) -> usize {
+        self.0.as_ref().map_or(0, Job::rank)
     }
 
     pub fn load(&self, compiling: &Compiling, program: &Program) -> Outcome<Loaded> {
@@ -37,17 +41,15 @@ impl Ranks {
         self.0.as_ref().map_or(step, |job| step * job.size() + job.rank())
     }
 
-    /// Makes each output that is a single float, such as a loss, its mean over the ranks.
-    pub fn average_scalars(&self, outputs: &mut [(String, Data)]) -> Outcome {
-        let Some(job) = &self.0 else { return Ok(()) };
-        for (_, data) in outputs.iter_mut().filter(|(_, data)| data.view().shape().is_empty()) {
-            let mean = || job.mean(data.view().scalar());
-            *data = match data.view().dtype() {
-                DType::F32 => View::new(&[mean()? as f32], &[]).to_data(),
-                DType::F64 => View::new(&[mean()?], &[]).to_data(),
-                _ => continue,
-            };
-        }
-        Ok(())
+    /// The mean over the ranks of an output that is a single float, such as a loss.
+    pub fn average(&self, output: View<'_>) -> Outcome<Option<Data>> {
+        let Some(job) = self.0.as_ref().filter(|_| output.shape().is_empty()) else {
+            return Ok(None);
+        };
+        Ok(match output.dtype() {
+            DType::F32 => Some(View::new(&[job.mean(output.scalar())? as f32], &[]).to_data()),
+            DType::F64 => Some(View::new(&[job.mean(output.scalar())?], &[]).to_data()),
+            _ => None,
+        })
     }
 }

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use super::paths::Kept;
 use crate::ErrorKind;
-use crate::data::write_atomically;
+use crate::files::{self, Found, Generated};
 use clap::Args;
 
 use super::data::{Files, Inputs};
@@ -35,6 +36,8 @@ pub struct Report {
 
 impl Report {
     pub fn perform(self) -> Outcome {
+        let out = self.out.as_ref().filter(|path| path.as_os_str() != "-");
+        Kept::input(&self.input).and_data(&self.files).allow_writing("--out", out)?;
         let program = self.input.program()?;
         let mut loaded = self.compiling.load(&program)?;
         let inputs = Inputs::load(&self.files.data, &program, &mut loaded.0)?;
@@ -50,13 +53,37 @@ impl Report {
         };
         let page = plan.to_html(profile.as_ref());
 
-        let path = self.out.clone().unwrap_or_else(|| self.default_path());
-        if path.as_os_str() == "-" {
-            return console::print(page);
-        }
-        write_atomically(&path, |out| out.write_all(page.as_bytes()))?;
+        let file = Generated::new(|out, seal| {
+            // Early in the page, since a long one is not searched to its end.
+            let (first, rest) = page.split_once('\n').unwrap_or((&page, ""));
+            let seal = seal.map_or(String::new(), |seal| format!("<!-- {seal} -->\n"));
+            write!(out, "{first}\n{seal}{rest}")
+        });
+        let path = match &self.out {
+            Some(path) if path.as_os_str() == "-" => return console::print(&page),
+            Some(path) => path.clone(),
+            None => self.free_path(&file)?,
+        };
+        file.write(&path)?;
         console::tell(format_args!("wrote {}", path.display()));
         Ok(())
+    }
+
+    /// The default path, or the next after it where writing loses nothing.
+    fn free_path(&self, file: &Generated<'_>) -> Outcome<PathBuf> {
+        let first = self.default_path();
+        let head = String::from_utf8_lossy(&files::head(&first, 1024)).into_owned();
+        let is_unsealed_report = file.look_at(&first) == Found::Unsealed
+            && head.contains("<title>graphc report</title>");
+        if is_unsealed_report && !first.is_symlink() {
+            files::set_aside(
+                &first,
+                "old",
+                "may have been edited since an earlier graphc wrote it",
+            )?;
+        }
+        let is_free = |path: &PathBuf| matches!(file.look_at(path), Found::Free | Found::Same);
+        Ok(files::numbered(&first).find(is_free).expect("the numbers have no end"))
     }
 
     /// In the current folder, and never the name of the step's own file.

@@ -1,10 +1,10 @@
 //! `graphc run`.
 
-use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::collections::HashSet;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use crate::{DType, Data, Outputs, Program, View};
+use crate::{DType, Data, ErrorKind, Model, Outputs, Program, View};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
@@ -13,20 +13,19 @@ use super::console;
 use super::data::{Files, Inputs};
 use super::failure::{Failure, Outcome};
 use super::options::{Compiling, Input, Loaded};
+use super::paths::Kept;
 use super::ranks::Ranks;
+use super::resume::Resume;
+use super::signals::Signals;
 
 const EXAMPLES: &str = "Examples:
   graphc run step.gir --data train.safetensors --steps 1000 --out trained.safetensors
   graphc run step.gir --data x.npy --data y=labels.npy --watch hidden
   graphc run step.gir --steps 1000 --checkpoint run.safetensors --save-every 100
   graphc run step.gir --steps 1000 --resume run.safetensors
-  mpirun -n 2 graphc run step.gir --data train.safetensors --steps 1000 --data-parallel";
+  mpirun -n 2 --bind-to none graphc run step.gir --data train.safetensors --steps 1000 --data-parallel";
 
 const REDRAW: Duration = Duration::from_millis(100);
-/// As a shell reports a process that SIGINT ended.
-const INTERRUPTED_STATUS: u8 = 130;
-
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 /// Compile a step and run it
 #[derive(Args)]
@@ -42,19 +41,19 @@ pub struct Run {
     /// Write the last step's outputs and every parameter and state, as safetensors
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
-    /// Save a checkpoint here at the end and on Ctrl-C [default: the one resumed]
+    /// Save a checkpoint here at the end, on Ctrl-C, SIGTERM or SIGHUP, and if a step fails [default: the one resumed]
     #[arg(long, value_name = "FILE")]
     checkpoint: Option<PathBuf>,
     /// Save the checkpoint every N steps as well
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     save_every: Option<u64>,
-    /// Continue from a checkpoint
-    #[arg(long, value_name = "FILE")]
-    resume: Option<PathBuf>,
+    #[command(flatten)]
+    resume: Resume,
     /// Make the last value with this name an output too
     #[arg(long, value_name = "NAME")]
     watch: Vec<String>,
-    /// Be one rank of an MPI job: the ranks take the batches in turn and average their gradients
+    /// Be one rank of an MPI job: the ranks take the batches in turn and average their gradients.
+    /// Without `--bind-to none`, `mpirun -n 2` confines each rank to one core
     #[arg(long, conflicts_with = "interpret")]
     data_parallel: bool,
     /// Print one JSON object
@@ -73,11 +72,13 @@ impl Run {
         if self.save_every.is_some() && self.checkpoint_path().is_none() {
             return Err(Failure::Usage("--save-every needs --checkpoint".into()));
         }
-        if self.out.as_ref().zip(self.checkpoint_path()).is_some_and(|(a, b)| is_same_file(a, b)) {
-            return Err(Failure::Usage("--out would overwrite the checkpoint".into()));
-        }
         if ranks.is_first() {
-            self.out.iter().chain(&self.checkpoint).try_for_each(|path| require_place(path))?;
+            let kept = Kept::input(&self.input).and_data(&self.files);
+            let option = if self.checkpoint.is_some() { "--checkpoint" } else { "--resume" };
+            kept.allow_writing(option, self.checkpoint_path())?;
+            kept.and("the checkpoint", self.checkpoint.as_ref())
+                .and("the checkpoint", self.resume.checkpoint.as_ref())
+                .allow_writing("--out", self.out.as_ref())?;
         }
         let program = self
             .watch
@@ -85,8 +86,8 @@ impl Run {
             .try_fold(self.input.program()?, |program, name| program.watch(name))?;
         let mut loaded = ranks.load(&self.compiling, &program)?;
         let inputs = Inputs::load(&self.files.data, &program, &mut loaded.0)?;
-        if let Some(checkpoint) = self.resume.as_ref().filter(|_| ranks.is_first()) {
-            loaded.0.resume(checkpoint)?;
+        if ranks.is_first() {
+            self.resume.load(&program, &mut loaded.0)?;
         }
         loaded.0.synchronize()?;
         let done = loaded.0.runs(loaded.1);
@@ -96,128 +97,143 @@ impl Run {
             ));
         }
         loaded.0.compile(loaded.1, ())?;
-        let mut outputs = self.train(&mut loaded, &inputs, ranks)?;
-        ranks.average_scalars(&mut outputs)?;
-        if ranks.is_first() { self.finish(&program, &mut loaded, &outputs) } else { Ok(()) }
+        self.train(&mut loaded, &inputs, ranks)?;
+        self.finish(&program, &mut loaded, done < self.steps, ranks)
     }
 
     fn checkpoint_path(&self) -> Option<&PathBuf> {
-        self.checkpoint.as_ref().or(self.resume.as_ref())
+        self.checkpoint.as_ref().or(self.resume.checkpoint.as_ref())
     }
 
-    /// Runs the steps that are left, and gives the last one's outputs.
-    fn train(
-        &self,
-        (model, step): &mut Loaded,
-        inputs: &Inputs,
-        ranks: &Ranks,
-    ) -> Outcome<Vec<(String, Data)>> {
-        // A second Ctrl-C does not wait for the step to end.
-        _ = ctrlc::set_handler(|| {
-            if INTERRUPTED.swap(true, Ordering::Relaxed) {
-                std::process::exit(INTERRUPTED_STATUS.into());
-            }
-        });
+    /// Runs the steps that are left. If it stops before the last, it saves those that it ran.
+    fn train(&self, loaded: &mut Loaded, inputs: &Inputs, ranks: &Ranks) -> Outcome {
+        let (signals, (model, step)) = (Signals::catch(), loaded);
         let style = ProgressStyle::with_template("{bar:24} {pos}/{len}  {eta} left  {wide_msg}")
             .expect("the template is valid");
-        let bar = ProgressBar::new(self.steps as u64)
-            .with_style(style)
-            .with_position(model.runs(*step) as u64);
-        let (mut batch, mut drawn, mut last) = (Vec::new(), Instant::now(), Vec::new());
-        for done in model.runs(*step) + 1..=self.steps {
-            inputs.batch(ranks.batch(done - 1), &mut batch);
-            let outputs = model
-                .run(*step, &batch)
-                .inspect_err(|_| bar.abandon_with_message(format!("stopped in step {done}")))?;
-            if done == self.steps {
-                last =
-                    outputs.iter().map(|(name, view)| (name.to_owned(), view.to_data())).collect();
+        let first = model.runs(*step) + 1;
+        let bar =
+            ProgressBar::new(self.steps as u64).with_style(style).with_position(first as u64 - 1);
+        let (mut batch, mut drawn) = (Vec::new(), Instant::now());
+        for number in first..=self.steps {
+            inputs.batch(ranks.batch(number - 1), &mut batch);
+            let outputs = match model.run(*step, &batch) {
+                Ok(outputs) => outputs,
+                Err(error) => {
+                    bar.finish_and_clear();
+                    let batch = inputs.describe(ranks.batch(number - 1));
+                    return Err(self.fail(
+                        error,
+                        number,
+                        batch,
+                        (number > first).then_some(model),
+                        ranks,
+                    ));
+                }
+            };
+            if number == self.steps {
                 break;
             }
-            if !ranks.is_first() {
-                match INTERRUPTED.load(Ordering::Relaxed) {
-                    true => return Err(Failure::Exit(INTERRUPTED_STATUS)),
-                    false => continue,
-                }
-            }
-            if drawn.elapsed() > REDRAW {
+            if ranks.is_first() && drawn.elapsed() > REDRAW {
                 bar.set_message(scalars(outputs));
-                bar.set_position(done as u64);
+                bar.set_position(number as u64);
                 drawn = Instant::now();
             }
-            if INTERRUPTED.load(Ordering::Relaxed) {
+            if let Some(status) = signals.exit_status() {
                 bar.finish_and_clear();
-                let path = self.checkpoint_path().cloned().unwrap_or_else(|| self.spare_path());
-                model.save(&path)?;
-                console::tell(format_args!(
-                    "interrupted after step {done}; continue with --resume {}",
-                    path.display()
-                ));
-                return Err(Failure::Exit(INTERRUPTED_STATUS));
+                if ranks.is_first() {
+                    let advice = self.rescue(model, ranks)?;
+                    console::tell(format_args!("interrupted after step {number}; {advice}"));
+                }
+                return Err(Failure::Exit(status));
             }
-            let is_due = self.save_every.is_some_and(|every| (done as u64).is_multiple_of(every));
-            if let Some(path) = self.checkpoint_path().filter(|_| is_due) {
+            let is_due = self.save_every.is_some_and(|every| (number as u64).is_multiple_of(every));
+            if let Some(path) = self.checkpoint_path().filter(|_| is_due && ranks.is_first()) {
                 model.save(path)?;
             }
         }
         bar.finish_and_clear();
-        Ok(last)
+        Ok(())
+    }
+
+    /// Says where a step failed, and saves the model if it has `progressed` since it was loaded.
+    fn fail(
+        &self,
+        error: crate::Error,
+        number: usize,
+        batch: Option<String>,
+        progressed: Option<&mut Model<'_>>,
+        ranks: &Ranks,
+    ) -> Failure {
+        // After these errors no variable has changed. A rank that fails alone saves for the job,
+        // since rank 0 is left waiting in the middle of the step.
+        let (saves, batch) = match error.kind() {
+            ErrorKind::Run => (true, batch.map(|batch| format!(" on {batch}"))),
+            ErrorKind::Job => (ranks.is_first(), None),
+            _ => return error.into(),
+        };
+        let saved = match progressed.filter(|_| saves).map(|model| self.rescue(model, ranks)) {
+            Some(Ok(advice)) => format!("\nthe state after step {} is saved; {advice}", number - 1),
+            Some(Err(cause)) => format!("\nthe state before it is not saved: {cause}"),
+            None => String::new(),
+        };
+        Failure::Wrong(format!("step {number} failed{}: {error}{saved}", batch.unwrap_or_default()))
+    }
+
+    /// Saves a run that stops early, and says how to go on.
+    fn rescue(&self, model: &mut Model<'_>, ranks: &Ranks) -> crate::Result<String> {
+        let named = self.checkpoint_path().filter(|_| ranks.is_first());
+        let path = named.cloned().unwrap_or_else(|| self.spare_path(ranks));
+        model.save(&path)?;
+        Ok(format!("continue with --resume {}", path.display()))
     }
 
     fn finish(
         &self,
         program: &Program,
         (model, step): &mut Loaded,
-        outputs: &[(String, Data)],
+        has_run: bool,
+        ranks: &Ranks,
     ) -> Outcome {
-        if let Some(path) = self.checkpoint_path() {
-            model.save(path)?;
+        let names = || program.outputs().map(|(name, _)| name).filter(|_| has_run);
+        let means = names().map(|name| ranks.average(model.watched(name)?));
+        let means = means.collect::<Outcome<Vec<_>>>()?;
+        if !ranks.is_first() {
+            return Ok(());
         }
-        let outputs = || outputs.iter().map(|(name, data)| (name.as_str(), data.view()));
-        if let Some(path) = &self.out {
-            let declared: std::collections::HashSet<&str> =
-                program.variables().map(|(name, _)| name).collect();
+        // A checkpoint that cannot be saved does not cost the results too.
+        let saved = self.checkpoint_path().map_or(Ok(()), |path| model.save(path));
+        let declared: HashSet<&str> = program.variables().map(|(name, _)| name).collect();
+        if self.out.is_some() {
             declared.iter().try_for_each(|&name| model.get(name).map(drop))?;
-            crate::data::write_safetensors(
-                path,
-                outputs().chain(model.variables().filter(|(name, _)| declared.contains(name))),
-            )?;
         }
+        // The outputs may be large, so they are written from where the step left them.
+        let mut outputs = Vec::new();
+        for (name, mean) in names().zip(&means) {
+            outputs.push((name, mean.as_ref().map_or(model.watched(name)?, Data::view)));
+        }
+        if let Some(path) = &self.out {
+            let variables = model.variables().filter(|(name, _)| declared.contains(name));
+            crate::data::write_safetensors(path, outputs.iter().copied().chain(variables))?;
+        }
+        saved?;
         if self.json {
-            let outputs: Value = outputs().map(|(name, view)| (name, to_json(view))).collect();
+            let outputs: Value =
+                outputs.iter().map(|&(name, view)| (name, to_json(view))).collect();
             return console::print(json!({ "steps": model.runs(*step), "outputs": outputs }));
         }
-        outputs().try_for_each(|(name, view)| console::print(format_args!("{name} = {view}")))
+        outputs.iter().try_for_each(|(name, view)| console::print(format_args!("{name} = {view}")))
     }
 
     /// A name in the current folder that no file has.
-    fn spare_path(&self) -> PathBuf {
-        let stem = self.input.stem();
+    fn spare_path(&self, ranks: &Ranks) -> PathBuf {
+        let stem = match ranks.rank() {
+            0 => self.input.stem(),
+            rank => format!("{}.rank{rank}", self.input.stem()),
+        };
         let mut paths =
             (1..).map(|number| PathBuf::from(format!("{stem}.checkpoint{number}.safetensors")));
-        paths.find(|path| !path.exists()).expect("the numbers have no end")
+        paths.find(|path| !crate::files::is_taken(path)).expect("the numbers have no end")
     }
-}
-
-/// Finds out before a long run that its result has nowhere to go.
-fn require_place(path: &Path) -> Outcome {
-    match path.parent().filter(|folder| !folder.as_os_str().is_empty() && !folder.is_dir()) {
-        Some(folder) => Err(Failure::Usage(format!(
-            "cannot write {}: there is no folder {}",
-            path.display(),
-            folder.display()
-        ))),
-        None if path.is_dir() => {
-            Err(Failure::Usage(format!("cannot write {}: it is a folder", path.display())))
-        }
-        None => Ok(()),
-    }
-}
-
-/// Neither need exist yet.
-fn is_same_file(a: &Path, b: &Path) -> bool {
-    let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-    real(a).is_some_and(|a| Some(a) == real(b))
 }
 
 fn scalars(outputs: Outputs<'_>) -> String {

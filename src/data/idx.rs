@@ -1,20 +1,25 @@
 //! The IDX files that MNIST and its relatives come in.
 
-use std::io::Read;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use flate2::read::MultiGzDecoder;
+use flate2::bufread::MultiGzDecoder;
 use ndarray::{Array1, Array4};
 
 use super::encoding::{ByteOrder, Encoding};
-use super::file;
+use super::stored::{Fault, Stored};
 use crate::{Data, Error, Result};
 
 /// Reads an IDX file, plain or gzipped. Integers are read as `i64`.
 pub fn read_idx(path: impl AsRef<Path>) -> Result<Data> {
     let path = path.as_ref();
     let Idx { encoding, shape, body } = Idx::read(path)?;
-    encoding.decode(ByteOrder::Big, &shape, &body).map_err(|why| Error::malformed(path, "IDX", why))
+    let read = || {
+        let stored = Stored::new(encoding, ByteOrder::Big, shape, body.len() as u64)?;
+        stored.read(&mut body.as_slice(), encoding.dtype())
+    };
+    read().map_err(|fault| fault.in_file(path, "IDX", None))
 }
 
 /// Grey images and their classes.
@@ -50,7 +55,10 @@ impl Images {
             return Err(Error::data(why));
         }
         let shape = (count, 1, images.shape[1], images.shape[2]);
-        let pixels = images.body.iter().map(|&pixel| f32::from(pixel) / 255.0).collect();
+        let mut pixels = Vec::new();
+        let room = pixels.try_reserve_exact(images.body.len());
+        room.map_err(|cause| Error::io("read", folder.as_ref(), io::Error::from(cause)))?;
+        pixels.extend(images.body.iter().map(|&pixel| f32::from(pixel) / 255.0));
         Ok(Self {
             images: Array4::from_shape_vec(shape, pixels).expect("the body has the shape's size"),
             labels: labels.body.iter().map(|&label| i64::from(label)).collect(),
@@ -67,15 +75,17 @@ struct Idx {
 impl Idx {
     fn read(path: &Path) -> Result<Self> {
         const GZIP: [u8; 2] = [0x1f, 0x8b];
-        let bytes = file::read(path)?;
-        let idx = match bytes.starts_with(&GZIP) {
-            true => Self::decode(&mut MultiGzDecoder::new(bytes.as_slice())),
-            false => Self::decode(&mut bytes.as_slice()),
+        let read = || {
+            let mut file = BufReader::new(File::open(path).map_err(Fault::Io)?);
+            match file.fill_buf()?.starts_with(&GZIP) {
+                true => Self::decode(&mut MultiGzDecoder::new(file)),
+                false => Self::decode(&mut file),
+            }
         };
-        idx.map_err(|why| Error::malformed(path, "IDX", why))
+        read().map_err(|fault| fault.in_file(path, "IDX", None))
     }
 
-    fn decode(reader: &mut dyn Read) -> Result<Self, String> {
+    fn decode(reader: &mut dyn Read) -> Result<Self, Fault> {
         let mut word = || {
             let mut word = [0; 4];
             reader.read_exact(&mut word).map(|()| word).map_err(|_| "its header is cut short")
@@ -94,10 +104,11 @@ impl Idx {
         let needed = encoding.bytes_of(&shape)?;
         // The header is not trusted with an allocation: the body grows as it is read.
         let mut body = Vec::new();
-        reader.take(needed as u64 + 1).read_to_end(&mut body).map_err(|error| error.to_string())?;
+        reader.take(needed as u64 + 1).read_to_end(&mut body)?;
         if body.len() != needed {
             let found = if body.len() > needed { "more".into() } else { body.len().to_string() };
-            return Err(format!("the shape {shape:?} needs {needed} bytes, and it has {found}"));
+            let why = format!("the shape {shape:?} needs {needed} bytes, and it has {found}");
+            return Err(why.into());
         }
         Ok(Self { encoding, shape, body })
     }

@@ -1,31 +1,39 @@
 //! NumPy's `.npy` files.
 
+use std::io::Read;
 use std::path::Path;
 
 use npyz::{Endianness, NpyHeader, Order, TypeChar};
 
 use super::encoding::{ByteOrder, Encoding};
-use super::file;
-use crate::{DType, Data, Element, Error, Result};
+use super::stored::{Fault, Stored};
+use super::{Format, TensorFile};
+use crate::{Data, Result};
+
+pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
+const NOT_PLAIN: &str = "its header is not that of a plain array";
 
 /// Reads an array that `numpy.save` wrote.
 ///
 /// `float16` is read as `f32`, and integers as `i64`.
 pub fn read_npy(path: impl AsRef<Path>) -> Result<Data> {
-    let path = path.as_ref();
-    decode(&file::read(path)?).map_err(|why| Error::malformed(path, "NumPy", why))
+    let mut file = TensorFile::open_as(path.as_ref(), Some(Format::Npy))?;
+    let name: String = file.names().collect();
+    file.read(&name)
 }
 
-fn decode(mut bytes: &[u8]) -> Result<Data, String> {
-    screen_header(bytes)?;
-    let header = NpyHeader::from_reader(&mut bytes).map_err(|error| error.to_string())?;
-    let unsupported = || format!("{} elements are not supported", header.dtype().descr());
+/// Reads as far as the elements of an array that takes `size` bytes with its header.
+pub(super) fn read_header(reader: &mut dyn Read, size: u64) -> Result<Stored, Fault> {
+    let bytes = screened_header(reader)?;
+    let header = NpyHeader::from_reader(bytes.as_slice()).map_err(|error| error.to_string())?;
+    let unsupported = || Fault::unsupported(header.dtype().descr());
     let npyz::DType::Plain(element) = header.dtype() else { return Err(unsupported()) };
     let encoding = match (element.type_char(), element.size_field()) {
         (TypeChar::Bool, 1) => Encoding::Bool,
         (TypeChar::Uint, 1) => Encoding::U8,
         (TypeChar::Uint, 2) => Encoding::U16,
         (TypeChar::Uint, 4) => Encoding::U32,
+        (TypeChar::Uint, 8) => Encoding::U64,
         (TypeChar::Int, 1) => Encoding::I8,
         (TypeChar::Int, 2) => Encoding::I16,
         (TypeChar::Int, 4) => Encoding::I32,
@@ -39,44 +47,36 @@ fn decode(mut bytes: &[u8]) -> Result<Data, String> {
         Endianness::Big => ByteOrder::Big,
         Endianness::Little | Endianness::Irrelevant => ByteOrder::Little,
     };
-    let mut shape: Vec<usize> = header.shape().iter().map(|&length| length as usize).collect();
-    if header.order() == Order::C {
-        return encoding.decode(order, &shape, bytes);
-    }
-    shape.reverse();
-    let reversed = encoding.decode(order, &shape, bytes)?;
-    Ok(match reversed.view().dtype() {
-        DType::F32 => transposed::<f32>(&reversed),
-        DType::F64 => transposed::<f64>(&reversed),
-        DType::I64 => transposed::<i64>(&reversed),
-        DType::Bool => transposed::<bool>(&reversed),
-    })
-}
-
-fn transposed<T: Element>(data: &Data) -> Data {
-    Data::from(&data.view().as_array::<T>().t())
+    let shape = header.shape().iter().map(|&length| length as usize).collect();
+    let stored = Stored::new(encoding, order, shape, size.saturating_sub(bytes.len() as u64))?;
+    Ok(if header.order() == Order::C { stored } else { stored.column_major() })
 }
 
 /// Refuses the headers that npyz trusts too far: it allocates whatever length is claimed, parses
 /// brackets by backtracking, and multiplies the axes unchecked.
-fn screen_header(bytes: &[u8]) -> Result<(), String> {
+fn screened_header(reader: &mut dyn Read) -> Result<Vec<u8>, Fault> {
     const MAX_BRACKETS: usize = 4;
-    let (length, rest) = match bytes.strip_prefix(b"\x93NUMPY") {
-        Some(&[1, _, a, b, ref rest @ ..]) => (u32::from_le_bytes([a, b, 0, 0]), rest),
-        Some(&[2 | 3, _, a, b, c, d, ref rest @ ..]) => (u32::from_le_bytes([a, b, c, d]), rest),
+    /// The magic, the version and the longer form of the length. No header is shorter.
+    const START: usize = 12;
+    let mut bytes = Vec::new();
+    reader.take(START as u64).read_to_end(&mut bytes)?;
+    let (start, length) = match bytes.strip_prefix(MAGIC) {
+        Some(&[1, _, a, b, ..]) => (START - 2, u32::from_le_bytes([a, b, 0, 0])),
+        Some(&[2 | 3, _, a, b, c, d]) => (START, u32::from_le_bytes([a, b, c, d])),
         _ => return Err("it does not start as one".into()),
     };
-    let text = rest.get(..length as usize).ok_or("its header is cut short")?;
+    let end = start + usize::from(u16::try_from(length).map_err(|_| NOT_PLAIN)?);
+    reader.take(end.saturating_sub(START) as u64).read_to_end(&mut bytes)?;
+    let text = bytes.get(start..end).ok_or("its header is cut short")?;
     let text = str::from_utf8(text).map_err(|_| "its header is not text")?;
-    if text.len() > usize::from(u16::MAX) || text.matches(['(', '[', '{']).count() > MAX_BRACKETS {
-        return Err("its header is not that of a plain array".into());
+    if text.matches(['(', '[', '{']).count() > MAX_BRACKETS {
+        return Err(NOT_PLAIN.into());
     }
     let (_, tuple) = text.split_once(['(', '[']).ok_or("its header has no shape")?;
     let (axes, rest) = tuple.split_once([')', ']']).ok_or("its header has no shape")?;
     let axes = axes.split(',').map(str::trim).filter(|axis| !axis.is_empty());
     let shape: Result<Vec<usize>, _> = axes.map(str::parse).collect();
-    match shape {
-        Ok(shape) if !rest.contains(['(', '[']) => Encoding::F64.bytes_of(&shape).map(drop),
-        _ => Err("its header is not that of a plain array".into()),
-    }
+    let shape = shape.ok().filter(|_| !rest.contains(['(', '['])).ok_or(NOT_PLAIN)?;
+    Encoding::F64.bytes_of(&shape)?;
+    Ok(bytes)
 }

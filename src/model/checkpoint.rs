@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Model;
 use super::weights::Wanted;
-use crate::data::safetensors::{self, Notes};
-use crate::{Error, Result};
+use crate::data::safetensors::{Contents, Notes};
+use crate::data::{Format, TensorFile, write_atomically};
+use crate::{Error, Result, files};
 
 const VERSION: &str = "1";
 pub(super) const VERSION_KEY: &str = "graphc.checkpoint";
@@ -25,6 +26,12 @@ struct Progress {
     unused: BTreeSet<String>,
 }
 
+impl Progress {
+    fn runs(&self) -> u64 {
+        self.steps.iter().fold(0, |total, step| total.saturating_add(step.runs))
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 struct StepProgress {
     runs: u64,
@@ -36,6 +43,9 @@ impl Model<'_> {
     /// Writes all that a run depends on: parameters, states, optimizer and random state, carried
     /// gradients, the seed and how often each step has run. An earlier file stays whole until the new
     /// one is.
+    ///
+    /// A checkpoint at `path` that is further along, as when a run starts afresh by mistake, is not
+    /// replaced: `run.safetensors` is first renamed to `run.step5000.safetensors`, with a note.
     pub fn save(&mut self, path: impl AsRef<Path>) -> Result<()> {
         let mut steps = Vec::new();
         for (index, runs) in self.steps.runs.clone().into_iter().enumerate() {
@@ -55,10 +65,15 @@ impl Model<'_> {
             unused.remove(&**name);
         }
         let progress = Progress { seed: store.seed, steps, unused };
-        let progress = serde_json::to_string(&progress).map_err(Error::internal)?;
+        let text = serde_json::to_string(&progress).map_err(Error::internal)?;
         let notes =
-            Notes::from([(VERSION_KEY.into(), VERSION.into()), (PROGRESS_KEY.into(), progress)]);
-        safetensors::write_with_notes(path.as_ref(), self.variables().collect(), &notes)
+            Notes::from([(VERSION_KEY.into(), VERSION.into()), (PROGRESS_KEY.into(), text)]);
+        let path = path.as_ref();
+        let contents = Contents::new(path, self.variables())?;
+        if let Some(runs) = runs_saved(path).filter(|&runs| runs > progress.runs()) {
+            files::set_aside(path, &format!("step{runs}"), "is further along than this run")?;
+        }
+        write_atomically(path, |out| contents.write(out, &notes))
     }
 
     /// Continues from what [`save`](Self::save) wrote, with the bits of an unbroken run.
@@ -67,17 +82,17 @@ impl Model<'_> {
     /// misshapen is reported by name, and then nothing is loaded.
     pub fn resume(&mut self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        let (tensors, notes) = safetensors::read_with_notes(path)?;
-        let progress = progress(path, &notes)?;
+        let mut file = TensorFile::open_as(path, Some(Format::Safetensors))?;
+        let progress = progress(path, file.notes())?;
         let mut wanted = self.retrace(path, &progress)?;
-        wanted.retain(|name, _| !is_gradient(name) || tensors.contains_key(name));
-        let store = &self.machine.store;
-        for (name, data) in &tensors {
-            let is_awaited = is_gradient(name) || progress.unused.contains(name);
-            let ty = store.type_of(name).cloned().or(is_awaited.then(|| data.view().ty().0));
-            wanted.extend(ty.map(|ty| (name.clone(), ty)));
+        wanted.retain(|name, _| !is_gradient(name) || file.contains(name));
+        for name in file.names().map(String::from).collect::<Vec<_>>() {
+            let is_awaited = is_gradient(&name) || progress.unused.contains(&name);
+            let awaited = is_awaited.then(|| file.type_of(&name)).transpose()?;
+            let ty = self.machine.store.type_of(&name).cloned().or(awaited.map(|ty| ty.0));
+            wanted.extend(ty.map(|ty| (name, ty)));
         }
-        self.replace_all(path, tensors, &wanted)?;
+        self.replace_all(&mut file, &wanted, TensorType::eq, |_| false)?;
 
         for entry in &mut self.machine.store.entries {
             entry.is_filled = wanted.contains_key(&*entry.name);
@@ -118,6 +133,12 @@ impl Model<'_> {
 /// Which gradients are carried depends on the steps traced so far, so either side may lack one.
 fn is_gradient(name: &str) -> bool {
     name.ends_with("/grad") || name.ends_with("/has_grad")
+}
+
+/// How far the checkpoint at `path` has come, if there is one.
+fn runs_saved(path: &Path) -> Option<u64> {
+    let file = path.is_file().then(|| TensorFile::open(path))?.ok()?;
+    Some(progress(path, file.notes()).ok()?.runs())
 }
 
 fn progress(path: &Path, notes: &Notes) -> Result<Progress> {

@@ -1,16 +1,15 @@
 //! A module's variables as a safetensors file, and loading all of a file or nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use graphc_ir::TensorType;
-use graphc_runtime::Buffer;
 
 use super::Model;
 use super::checkpoint::VERSION_KEY;
-use crate::data::safetensors::{read_with_notes, write_safetensors};
+use crate::data::{TensorFile, write_safetensors};
 use crate::nn::Module;
-use crate::{DType, Data, Error, Result};
+use crate::{DType, Error, Result};
 
 /// How many wrong tensors an error lists.
 const LISTED: usize = 20;
@@ -30,28 +29,22 @@ impl Model<'_> {
 
     /// Reads a module's parameters and states by name, from PyTorch's weights or from a checkpoint.
     ///
-    /// Floats of any width are converted. Every tensor that is missing, extra or misshapen is reported
-    /// by name, and then nothing is loaded. Only PyTorch's `num_batches_tracked`, and whatever else a
-    /// checkpoint holds, may be extra.
+    /// Floats of any width are converted, and a tied tensor is loaded under each of its names. Every
+    /// tensor that is missing, extra or misshapen is reported by name, and then nothing is loaded.
+    /// Only PyTorch's `num_batches_tracked`, and whatever else a checkpoint holds, may be extra.
     pub fn load_weights(&mut self, path: impl AsRef<Path>, module: &dyn Module) -> Result<()> {
-        let path = path.as_ref();
-        let (mut tensors, notes) = read_with_notes(path)?;
+        let mut file = TensorFile::open(path)?;
         let indices = self.declare_module(module)?;
         let entries = indices.into_iter().map(|index| &self.machine.store.entries[index]);
         let wanted: Wanted =
             entries.map(|entry| (entry.name.to_string(), entry.ty.clone())).collect();
 
-        let is_checkpoint = notes.contains_key(VERSION_KEY);
+        let is_checkpoint = file.notes().contains_key(VERSION_KEY);
         let may_be_extra = |name: &str| is_checkpoint || name.ends_with("num_batches_tracked");
-        tensors.retain(|name, _| wanted.contains_key(name) || !may_be_extra(name));
-        for (name, data) in &mut tensors {
-            let Some(ty) = wanted.get(name) else { continue };
-            let found = data.view().dtype().to_ir();
-            if found != ty.dtype && found.is_float() && ty.dtype.is_float() {
-                *data = Data::converted(data.view(), DType::from_ir(ty.dtype));
-            }
-        }
-        self.replace_all(path, tensors, &wanted)
+        let fits = |found: &TensorType, ty: &TensorType| {
+            found == ty || found.shape == ty.shape && found.dtype.is_float() && ty.dtype.is_float()
+        };
+        self.replace_all(&mut file, &wanted, fits, may_be_extra)
     }
 
     fn declare_module(&mut self, module: &dyn Module) -> Result<Vec<usize>> {
@@ -63,36 +56,35 @@ impl Model<'_> {
     /// Changes every one of the `wanted` variables, or none.
     pub(super) fn replace_all(
         &mut self,
-        path: &Path,
-        tensors: BTreeMap<String, Data>,
+        file: &mut TensorFile,
         wanted: &Wanted,
+        fits: impl Fn(&TensorType, &TensorType) -> bool,
+        may_be_extra: impl Fn(&str) -> bool,
     ) -> Result<()> {
-        let mut faults = faults(&tensors, wanted);
+        let mut faults = Vec::new();
+        for (name, ty) in wanted {
+            match file.contains(name).then(|| file.type_of(name)).transpose()? {
+                None => faults.push(format!("`{name}` is missing")),
+                Some(found) if fits(&found.0, ty) => {}
+                Some(found) => faults.push(format!("`{name}` is {found}, and the model's is {ty}")),
+            }
+        }
+        let used: BTreeSet<_> = wanted.keys().filter_map(|name| file.stored_name(name)).collect();
+        let extra = file.names().filter(|name| !used.contains(name) && !may_be_extra(name));
+        faults.extend(extra.map(|name| format!("`{}` is not in the model", name.escape_debug())));
         if !faults.is_empty() {
             let unlisted = faults.split_off(faults.len().min(LISTED)).len();
             faults.extend((unlisted > 0).then(|| format!("and {unlisted} more")));
-            let (path, faults) = (path.display(), faults.join("\n  "));
+            let (path, faults) = (file.path().display(), faults.join("\n  "));
             let why = format!("{path} does not fit the model, so nothing was loaded:\n  {faults}");
             return Err(Error::data(why));
         }
         let (store, mut loaded) = (&mut self.machine.store, Vec::new());
-        for (name, data) in tensors {
-            let buffer = Buffer::from_bytes(data.view().bytes).map_err(Error::memory)?;
-            loaded.push((store.declare(&name.as_str().into(), &wanted[&name], None)?, buffer));
+        for (name, ty) in wanted {
+            let buffer = file.read_as(name, DType::from_ir(ty.dtype))?.into_buffer();
+            loaded.push((store.declare(&name.as_str().into(), ty, None)?, buffer));
         }
         loaded.into_iter().for_each(|(index, buffer)| store.replace(index, buffer));
         Ok(())
     }
-}
-
-fn faults(tensors: &BTreeMap<String, Data>, wanted: &Wanted) -> Vec<String> {
-    let wrong = wanted.iter().filter_map(|(name, ty)| match tensors.get(name).map(Data::view) {
-        None => Some(format!("`{name}` is missing")),
-        Some(found) if found.has_type(ty) => None,
-        Some(found) => Some(format!("`{name}` is {}, and the model's is {ty}", found.ty())),
-    });
-    let extra = tensors.keys().filter(|name| !wanted.contains_key(*name));
-    wrong
-        .chain(extra.map(|name| format!("`{}` is not in the model", name.escape_debug())))
-        .collect()
 }

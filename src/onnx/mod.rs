@@ -42,6 +42,7 @@ mod names;
 mod node;
 mod operators;
 mod proto;
+mod save;
 mod survey;
 mod tensors;
 mod translate;
@@ -51,7 +52,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use graphc_ir::program::Init;
@@ -63,10 +64,9 @@ use self::finish::Finished;
 use self::graph::Graph;
 use self::tensors::Tensors;
 use self::translate::Translator;
-use crate::data::{write_atomically, write_safetensors};
 use crate::diagnostic::Texts;
 use crate::error::notify;
-use crate::{Data, Error, Program, Result, nn};
+use crate::{Error, Program, Result, nn};
 
 /// The most that a protocol buffer can hold. Larger models keep their weights in other files.
 const MAX_BYTES: u64 = 1 << 31;
@@ -141,7 +141,7 @@ impl Importer {
         };
         let refused = |why| Error::data(format!("cannot import {}: {why}", path.display()));
         let (finished, listing) = import().map_err(refused)?;
-        Ok(Imported::new(finished, file, &listing))
+        Ok(Imported::new(finished, file, &listing, tensors.into_files()))
     }
 }
 
@@ -151,18 +151,25 @@ pub struct Imported {
     /// It gives no variable a value.
     text: String,
     program: Program,
+    /// The model's file, and those of its external data.
+    files: Vec<PathBuf>,
 }
 
 impl Imported {
     /// Spans are lines of `listing`, so that messages and reports quote ONNX's nodes.
-    fn new(Finished { mut program, mut weights }: Finished, file: Arc<str>, listing: &str) -> Self {
+    fn new(
+        Finished { mut program, mut weights }: Finished,
+        file: Arc<str>,
+        listing: &str,
+        files: Vec<PathBuf>,
+    ) -> Self {
         let (text, texts) = (text::print(&program), Texts::default());
         for declaration in &mut program.declarations {
             declaration.init = weights.remove(&declaration.name).map(Init::Values);
         }
         texts.with(|sources| sources.add(&file, listing.as_bytes()));
         let source = Some((file, listing.as_bytes().into()));
-        Self { text, program: Program { inner: program.into(), texts, source } }
+        Self { text, program: Program { inner: program.into(), texts, source }, files }
     }
 
     /// The program, whose variables start as the model's weights.
@@ -175,18 +182,6 @@ impl Imported {
     /// The model as a layer, whose variables have `name` and a dot before their own names.
     pub fn module(&self, name: impl Into<String>) -> nn::Loaded {
         nn::Loaded::new(name, &self.program).expect("an imported program only computes outputs")
-    }
-
-    /// Writes the program as `.gir` text, and its weights as safetensors.
-    pub fn save(&self, program: impl AsRef<Path>, weights: impl AsRef<Path>) -> Result<()> {
-        let variables = self.program.inner.declarations.iter();
-        let values = variables.filter_map(|variable| match &variable.init {
-            Some(Init::Values(data)) => Some((&*variable.name, Data::from_ir(data))),
-            _ => None,
-        });
-        let values: Vec<_> = values.collect();
-        write_safetensors(weights, values.iter().map(|(name, data)| (*name, data.view())))?;
-        write_atomically(program, |out| out.write_all(self.text.as_bytes()))
     }
 }
 

@@ -83,6 +83,11 @@ impl Tensors {
         Ok(encoding.decode(ByteOrder::Little, &shape, &bytes)?.view().to_ir())
     }
 
+    /// Every file that was read.
+    pub fn into_files(self) -> Vec<PathBuf> {
+        self.opened.into_inner().into_iter().chain([self.model]).collect()
+    }
+
     pub fn spend(&self, bytes: usize) -> Attempt<()> {
         let left = self.allowance.get().checked_sub(bytes as u64);
         self.allowance.set(left.ok_or("the model's tensors are far larger than its files")?);

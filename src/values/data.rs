@@ -3,6 +3,7 @@
 use std::fmt;
 
 use graphc_ir::{self as ir, Scalar};
+use graphc_runtime::{Buffer, OutOfMemory};
 use ndarray::{ArrayBase, Dimension};
 
 use super::{DType, Element, View};
@@ -10,26 +11,36 @@ use super::{DType, Element, View};
 /// A tensor of any element type that owns its elements, such as one read from a file.
 ///
 /// Read it through [`view`](Self::view).
-#[derive(Clone)]
 pub struct Data {
     ty: ir::TensorType,
-    /// Words, so that every element type is aligned.
-    words: Vec<u64>,
+    /// It may be longer than the elements after [`Self::reset`].
+    buffer: Buffer,
 }
 
 impl Data {
     /// Borrows it.
     pub fn view(&self) -> View<'_> {
-        View::of_type(&self.ty, bytemuck::cast_slice(&self.words))
+        View::of_type(&self.ty, self.buffer.bytes())
     }
 
     pub(crate) fn empty() -> Self {
         Self::zeros(DType::F32, &[0])
     }
 
-    fn zeros(dtype: DType, shape: &[usize]) -> Self {
+    pub(crate) fn try_zeros(dtype: DType, shape: &[usize]) -> Result<Self, OutOfMemory> {
         let ty = ir::TensorType::new(dtype.to_ir(), shape);
-        Self { words: vec![0; ty.bytes().div_ceil(size_of::<u64>())], ty }
+        Ok(Self { buffer: Buffer::zeroed(ty.bytes())?, ty })
+    }
+
+    /// For a copy that has no way to fail but a panic, as a `Vec`'s has none.
+    fn zeros(dtype: DType, shape: &[usize]) -> Self {
+        Self::try_zeros(dtype, shape).unwrap_or_else(|cause| panic!("out of memory: {cause}"))
+    }
+
+    /// The elements, without a copy.
+    pub(crate) fn into_buffer(self) -> Buffer {
+        debug_assert_eq!(self.buffer.len(), self.ty.bytes());
+        self.buffer
     }
 
     pub(crate) fn from_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Self {
@@ -68,7 +79,9 @@ impl Data {
         self.ty.dtype = dtype.to_ir();
         self.ty.shape.clear();
         self.ty.shape.extend(shape);
-        self.words.resize(self.ty.bytes().div_ceil(size_of::<u64>()), 0);
+        if self.buffer.len() < self.ty.bytes() {
+            *self = Self::zeros(dtype, &self.ty.shape);
+        }
         self.bytes_mut()
     }
 
@@ -78,8 +91,14 @@ impl Data {
         &self.ty.shape[..1]
     }
 
-    fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut bytemuck::cast_slice_mut(&mut self.words)[..self.ty.bytes()]
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.buffer.bytes_mut()[..self.ty.bytes()]
+    }
+}
+
+impl Clone for Data {
+    fn clone(&self) -> Self {
+        self.view().to_data()
     }
 }
 

@@ -110,6 +110,20 @@ impl<'a> View<'a> {
         Self { shape: &self.shape[1..], bytes: &self.bytes[index * size..][..size], ..self }
     }
 
+    /// Piece `index`, when its elements are cut in order into pieces of this shape. So with the
+    /// shape of `n` rows, it is the batch that starts at row `index * n`.
+    ///
+    /// # Panics
+    /// If there is no such piece.
+    #[track_caller]
+    pub fn piece(self, index: usize, shape: &'a [usize]) -> Self {
+        let cut = |size: usize| self.bytes.get(index.checked_mul(size)?..)?.get(..size);
+        let Some(bytes) = self.dtype.bytes_of(shape).and_then(cut) else {
+            panic!("{} has no piece {index} of the shape {shape:?}", self.ty());
+        };
+        Self { shape, bytes, ..self }
+    }
+
     pub(crate) fn has_type(self, ty: &ir::TensorType) -> bool {
         self.dtype.to_ir() == ty.dtype && self.shape == ty.shape.as_slice()
     }

@@ -4,12 +4,17 @@ use std::io::{Result, Write};
 
 use super::header::element;
 use super::interface::{Function, Interface};
+use crate::files::Seal;
 
-pub(super) fn write(out: &mut dyn Write, interface: &Interface) -> Result<()> {
+pub(super) fn write(out: &mut dyn Write, interface: &Interface, seal: Option<Seal>) -> Result<()> {
     let (name, upper) = (&interface.name, interface.name.to_ascii_uppercase());
+    let remark = match seal {
+        Some(seal) => format!("Once you edit it, graphc leaves it alone. {seal}"),
+        None => "Copy this file: graphc overwrites it.".into(),
+    };
     write!(
         out,
-        r#"/* Runs each step once, on inputs of zeros. Copy this file: graphc overwrites it. */
+        r#"/* Runs each step once, on inputs of zeros. {remark} */
 #include <stdio.h>
 #include <stdlib.h>
 

@@ -8,7 +8,7 @@ use graphc_runtime::standalone::{LIBRARY, SOURCES};
 
 use super::interface::Interface;
 use super::{example, header};
-use crate::data::write_atomically;
+use crate::files::{self, Found, Generated, Seal};
 use crate::{Error, Result};
 
 const RUNTIME: &str = "graphc-runtime";
@@ -68,7 +68,7 @@ pub(super) fn write(
     let folder = if is_unclear { &Path::new(".").join(folder) } else { folder };
     let file = |end: &str| folder.join(format!("{}{end}", interface.name));
     let runtime = folder.join(RUNTIME);
-    let exported = Exported {
+    let mut exported = Exported {
         object: file(".o"),
         header: file(".h"),
         variables: file(".variables"),
@@ -76,21 +76,95 @@ pub(super) fn write(
         library: runtime.join("target").join(LIBRARY),
         runtime,
     };
-    make_folder(folder)?;
-    for (path, text) in SOURCES {
-        let path = exported.runtime.join(path);
-        // A file that is left alone is not compiled again.
-        if fs::read(&path).is_ok_and(|found| found == text.as_bytes()) {
-            continue;
-        }
-        path.parent().map(make_folder).transpose()?;
-        write_atomically(&path, |out| out.write_all(text.as_bytes()))?;
+    let object = Generated::new(|out, _| out.write_all(object));
+    let variables = Generated::new(|out, _| write_variables(out, interface, values));
+    // Those two have no room for a seal, so the header holds their checksums.
+    let sums = [&object, &variables].map(|file| vouching(file.checksum())).join(" ");
+    let header = Generated::new(|out, seal| {
+        header::write(out, interface)?;
+        seal.map_or(Ok(()), |seal| writeln!(out, "\n/* {seal} {sums} */"))
+    });
+    let example = Generated::new(|out, seal| example::write(out, interface, seal));
+    let sources = SOURCES.iter().map(|&(path, text)| {
+        let comment = if path.ends_with(".toml") { "#" } else { "//" };
+        let source = Generated::new(move |out, seal| {
+            out.write_all(text.as_bytes())?;
+            seal.map_or(Ok(()), |seal| writeln!(out, "\n{comment} {seal}"))
+        });
+        (exported.runtime.join(path), source)
+    });
+    let sources: Vec<_> = sources.collect();
+
+    // Nothing is written unless everything can be.
+    let mut actions = Vec::new();
+    for (path, source) in &sources {
+        actions.push((path, source, Action::for_file(path, source.look_at(path), true)?));
     }
-    write_atomically(&exported.variables, |out| write_variables(out, interface, values))?;
-    write_atomically(&exported.object, |out| out.write_all(object))?;
-    write_atomically(&exported.header, |out| header::write(out, interface))?;
-    write_atomically(&exported.example, |out| example::write(out, interface))?;
+    let earlier = String::from_utf8_lossy(&files::head(&exported.header, u64::MAX)).into_owned();
+    let is_from_first_release =
+        earlier.starts_with(&header::opening(&interface.name)) && !Seal::is_in(earlier.as_bytes());
+    let is_vouched = |path: &Path| {
+        !path.is_symlink()
+            && files::checksum_of(path).is_some_and(|sum| earlier.contains(&vouching(sum)))
+    };
+    for (path, file) in [(&exported.variables, &variables), (&exported.object, &object)] {
+        let found = match file.look_at(path) {
+            Found::Unsealed if is_vouched(path) => Found::Free,
+            found => found,
+        };
+        actions.push((path, file, Action::for_file(path, found, is_from_first_release)?));
+    }
+    let (path, found) = (&exported.header, header.look_at(&exported.header));
+    actions.push((path, &header, Action::for_file(path, found, is_from_first_release)?));
+    // An example is there to be edited. If one no longer suits the header, a new one goes beside it.
+    let mut places = files::numbered(&exported.example);
+    let (place, action) = places
+        .find_map(|path| {
+            Some((path.clone(), Action::for_file(&path, example.look_at(&path), false).ok()?))
+        })
+        .expect("the numbers have no end");
+    actions.push((&place, &example, action));
+
+    for (path, file, action) in actions {
+        if action == Action::KeepAndWrite {
+            files::set_aside(path, "old", "may have been edited since an earlier graphc wrote it")?;
+        }
+        if action != Action::Leave {
+            path.parent().map(make_folder).transpose()?;
+            file.write(path)?;
+        }
+    }
+    exported.example = place;
     Ok(exported)
+}
+
+fn vouching(checksum: u32) -> String {
+    format!("crc-{checksum:08x}")
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Action {
+    /// A file that is left alone is also not compiled again.
+    Leave,
+    Write,
+    KeepAndWrite,
+}
+
+impl Action {
+    fn for_file(path: &Path, found: Found, is_from_first_release: bool) -> Result<Self> {
+        match found {
+            Found::Free => Ok(Self::Write),
+            Found::Same | Found::Edited { is_current: true } => Ok(Self::Leave),
+            Found::Unsealed if is_from_first_release && !path.is_symlink() => {
+                Ok(Self::KeepAndWrite)
+            }
+            Found::Unsealed | Found::Edited { is_current: false } => Err(Error::usage(format!(
+                "{} is not as graphc wrote it, so nothing was written: move it away, or choose \
+                 another folder or name",
+                path.display()
+            ))),
+        }
+    }
 }
 
 fn make_folder(path: &Path) -> Result<()> {

@@ -9,6 +9,11 @@ use graphc_runtime::standalone::description::VERSION;
 
 use super::interface::{Function, Interface, Member};
 
+/// How every release has begun the header of the steps with this name.
+pub(super) fn opening(name: &str) -> String {
+    format!("/* The steps in {name}.o, which graphc ")
+}
+
 pub(super) fn write(out: &mut dyn Write, interface: &Interface) -> Result<()> {
     let Interface { name, target, arena_bytes, variables_bytes, .. } = interface;
     let (upper, threads) = (name.to_ascii_uppercase(), target.threads);
@@ -17,10 +22,11 @@ pub(super) fn write(out: &mut dyn Write, interface: &Interface) -> Result<()> {
         Isa::Avx2 => "AVX2",
         Isa::Avx512 => "AVX-512",
     };
+    let opening = opening(name);
     let system = format!("{} {}", std::env::consts::ARCH, std::env::consts::OS);
     write!(
         out,
-        "/* The steps in {name}.o, which graphc {VERSION} compiled for {system} with {instructions}. */
+        "{opening}{VERSION} compiled for {system} with {instructions}. */
 #ifndef {upper}_GRAPHC_H
 #define {upper}_GRAPHC_H
 

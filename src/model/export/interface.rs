@@ -41,7 +41,7 @@ pub(super) struct Member {
 
 impl Interface {
     pub fn new(name: String, target: Target, plans: &[(String, Plan)], images: &[Image]) -> Self {
-        let (mut variables, mut offsets, mut end) = (Members::default(), HashMap::new(), 0);
+        let (mut variables, mut offsets, mut end) = (Members::new(&name), HashMap::new(), 0);
         for slot in plans.iter().flat_map(|(_, plan)| &plan.graph().slots) {
             if slot.kind == SlotKind::Variable && !offsets.contains_key(&slot.name) {
                 offsets.insert(slot.name.clone(), end);
@@ -51,7 +51,7 @@ impl Interface {
         }
         let function = |((step, plan), image): (&(String, Plan), &Image)| {
             let (graph, mut inputs, mut outputs) =
-                (plan.graph(), Members::default(), Members::default());
+                (plan.graph(), Members::new(&name), Members::new(&name));
             for slot in graph.slots.iter().filter(|slot| slot.kind == SlotKind::Input) {
                 inputs.add(&slot.name, &slot.ty, 0);
             }

@@ -72,6 +72,9 @@ impl Export<'_, '_> {
 
     /// Compiles the steps and writes, in a folder that is made if need be: the object file, its
     /// header, what the variables hold now, an example program and the runtime's sources.
+    ///
+    /// It replaces only files that it wrote and nobody has changed. An edited example stays, and any
+    /// other file in the way is an error.
     pub fn write(self, folder: impl AsRef<Path>) -> Result<Exported> {
         let Self { model, name, steps } = self;
         let steps = steps.into_iter().collect::<Result<Vec<_>>>()?;

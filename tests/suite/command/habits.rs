@@ -82,3 +82,14 @@ fn a_failure_under_json_is_one_json_object() {
     let ended = folder.run("plan absent.gir --json").expect(2, "cannot read absent.gir");
     assert!(serde_json::from_str::<serde_json::Value>(&ended.out).unwrap()["error"].is_string());
 }
+
+#[test]
+fn errors_that_reach_the_limit_say_that_there_may_be_more() {
+    for (errors, says_so) in [(99, false), (150, true)] {
+        let folder = Folder::new(format!("graphc 1\n{}", "x = (\n".repeat(errors)));
+        for command in ["check", "fmt"] {
+            let said = folder.run(&format!("{command} step.gir")).expect(1, "").err;
+            assert_eq!(said.contains("after 100 errors; there may be more"), says_so, "{command}");
+        }
+    }
+}

@@ -1,9 +1,14 @@
 //! The `graphc` command, run as a process.
 
+mod data;
 mod habits;
 mod inspect;
 #[cfg(unix)]
 mod interrupt;
+#[cfg(target_os = "linux")]
+mod memory;
+#[cfg(unix)]
+mod overwriting;
 mod run;
 
 use std::collections::BTreeMap;
@@ -56,6 +61,24 @@ impl Folder {
         command.env_remove("NO_COLOR").env_remove("CLICOLOR_FORCE");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
+    }
+
+    /// Runs a line of shell, in which `$0` is the command.
+    #[cfg(unix)]
+    fn shell(&self, line: &str) -> Ended {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", line, env!("CARGO_BIN_EXE_graphc")]).current_dir(&self.0);
+        shell.output().unwrap().into()
+    }
+
+    /// The names in the folder, in order.
+    #[cfg(unix)]
+    fn names(&self) -> Vec<String> {
+        let entries = fs::read_dir(&self.0).unwrap();
+        let mut names: Vec<_> =
+            entries.map(|e| e.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
     }
 
     fn run(&self, arguments: &str) -> Ended {

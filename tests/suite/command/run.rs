@@ -44,9 +44,11 @@ fn npy_files_are_named_by_their_stem_or_by_a_prefix() {
 fn wrong_data_is_named() {
     let folder = Folder::new(SUMMING);
     folder.write("x.npy", npy("|u1", "False", "(2,)", &[3, 4]));
-    folder.write("long.npy", npy("|u1", "False", "(3,)", &[3, 4, 5]));
+    folder.write("long.npy", npy("|u1", "False", "(1, 3)", &[3, 4, 5]));
     folder.run("run step.gir").expect(1, "`x` has no initialiser");
-    folder.run("run step.gir --data x=long.npy").expect(1, "`x` is i64[2], but its data is i64[3]");
+    folder
+        .run("run step.gir --data x=long.npy")
+        .expect(1, "`x` is i64[2], but its data is i64[1, 3]");
     folder.run("run step.gir --data step.gir").expect(1, "not a valid safetensors file");
     folder.run("run step.gir --data absent.npy").expect(2, "cannot read absent.npy");
     folder.run("run step.gir --data x.npy --data totl=x.npy").expect(0, "did you mean `total`");
@@ -60,7 +62,10 @@ fn results_never_overwrite_the_checkpoint() {
     folder.run("run step.gir --checkpoint run --out ./run").expect(2, "overwrite the checkpoint");
     folder.output("run step.gir --checkpoint run");
     folder.run("run step.gir --resume run --out run").expect(2, "overwrite the checkpoint");
-    folder.run("run step.gir --resume run --out run --checkpoint other").expect(0, "at step 1");
+    folder
+        .run("run step.gir --resume run --out run --checkpoint other")
+        .expect(2, "overwrite the checkpoint");
+    folder.run("run step.gir --resume run --out out").expect(0, "at step 1");
 }
 
 #[test]
@@ -110,14 +115,17 @@ fn a_checkpoint_of_version_1_continues_as_it_did() {
 fn text_from_any_editor_gives_the_same_result() {
     let folder = Folder::new(TRAINING);
     folder.output("run step.gir --steps 2 --out clean");
-    let utf16 = |bytes: fn(u16) -> [u8; 2]| {
-        format!("\u{feff}{TRAINING}").encode_utf16().flat_map(bytes).collect()
+    let utf16 = |mark: &str, bytes: fn(u16) -> [u8; 2]| {
+        format!("{mark}{TRAINING}").encode_utf16().flat_map(bytes).collect()
     };
-    let variants: [(&str, Vec<u8>); 10] = [
+    let variants: [(&str, Vec<u8>); 13] = [
         ("CRLF", TRAINING.replace('\n', "\r\n").into()),
         ("a byte-order mark", format!("\u{feff}{TRAINING}").into()),
-        ("little-endian UTF-16", utf16(u16::to_le_bytes)),
-        ("big-endian UTF-16", utf16(u16::to_be_bytes)),
+        ("little-endian UTF-16", utf16("\u{feff}", u16::to_le_bytes)),
+        ("big-endian UTF-16", utf16("\u{feff}", u16::to_be_bytes)),
+        ("little-endian UTF-16 with no mark", utf16("", u16::to_le_bytes)),
+        ("big-endian UTF-16 with no mark", utf16("", u16::to_be_bytes)),
+        ("carriage returns alone", TRAINING.replace('\n', "\r").into()),
         ("tabs", TRAINING.replace(' ', "\t").into()),
         ("indentation", format!("  {}", TRAINING.replace('\n', "\n    ")).into()),
         (
@@ -133,4 +141,46 @@ fn text_from_any_editor_gives_the_same_result() {
         folder.output("run step.gir --steps 2 --out variant");
         assert!(folder.read("variant") == folder.read("clean"), "{what}");
     }
+}
+
+#[test]
+fn a_changed_learning_rate_is_warned_of_and_can_be_taken() {
+    let program = |lr| {
+        format!(
+            "graphc 1\nparam w: f32[] = constant(0)\noptim opt = sgd([w], lr={lr})
+            zero_grad(opt)\nbackward(w * -1)\nstep(opt)\noutput now = w"
+        )
+    };
+    let folder = Folder::new(program(1));
+    folder.output("run step.gir --checkpoint run");
+    assert_eq!(folder.run("run step.gir --resume run --steps 2").expect(0, "").err, "");
+    folder.write("step.gir", program(10));
+    let warning = "the program has lr=10, but the checkpoint's `opt/lr`, 1, is used";
+    assert_eq!(
+        folder.run("run step.gir --resume run --steps 3").expect(0, warning).out,
+        "now = 3.0\n"
+    );
+    folder.run("build step.gir --resume run --out dist").expect(0, warning);
+    assert_eq!(folder.output("run step.gir --resume run --steps 4 --reset-lr"), "now = 13.0\n");
+}
+
+#[test]
+fn a_step_that_fails_late_names_its_batch_and_saves_the_state_before_it() {
+    let folder = Folder::new(
+        "graphc 1\ninput at: i64[2]\nstate total: f32[] = constant(0)
+        assign(total, total + sum(index_select(ones([3]), 0, at)))\noutput now = total",
+    );
+    folder.write("at.npy", npy("|u1", "False", "(6,)", &[0, 1, 2, 0, 1, 7]));
+    let ended = folder.run("run step.gir --data at.npy --steps 9 --checkpoint run");
+    let ended = ended.expect(1, "step 3 failed on batch 2 (at[4:6]): `index_select` at step.gir:4");
+    ended.expect(1, "the state after step 2 is saved; continue with --resume run");
+    let spare = "step.checkpoint1.safetensors";
+    folder.run("run step.gir --data at.npy --steps 9").expect(1, spare);
+    assert!(folder.read("run") == folder.read(spare));
+
+    folder.write("at.npy", npy("|u1", "False", "(2,)", &[0, 1]));
+    assert_eq!(folder.output("run step.gir --data at.npy --steps 9 --resume run"), "now = 18.0\n");
+    folder.write("at.npy", npy("|u1", "False", "(2,)", &[0, 7]));
+    folder.run("run step.gir --data at.npy --checkpoint first").expect(1, "step 1 failed: ");
+    assert!(!folder.path("first").exists(), "a run that got nowhere has nothing to save");
 }

@@ -188,3 +188,16 @@ fn a_rank_that_is_killed_ends_the_job_and_leaves_the_checkpoint_whole() {
     let saved = folder.succeed(&["step.gir --data data --steps 0 --resume saved --json"; 2]);
     assert!(serde_json::from_str::<serde_json::Value>(&saved).unwrap()["steps"].as_u64() > Some(0));
 }
+
+#[test]
+fn a_rank_that_fails_alone_saves_the_last_good_state() {
+    let folder = Folder::new("h");
+    folder.write_data(
+        "wrong",
+        ROWS,
+        |row| if row == 7 * ROWS { 9 } else { (row * row % 5) as i64 },
+    );
+    folder.fail(&["step.gir --data wrong --steps 6"; 2], "step 4 failed on batch 7 (x[7], y[7])");
+    folder.succeed(&["step.gir --data data --steps 3 --checkpoint unbroken"; 2]);
+    assert!(folder.bytes("step.rank1.checkpoint1.safetensors") == folder.bytes("unbroken"));
+}

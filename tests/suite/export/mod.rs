@@ -171,6 +171,33 @@ fn awkward_names_and_empty_steps_give_valid_c() {
 }
 
 #[test]
+fn a_tensor_may_be_named_after_any_macro_that_its_header_or_example_sees() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = |name| folder.path().join(name);
+    let compile = |compiler: &str, language: &str| {
+        let mut command = Command::new(compiler);
+        command.args(["-x", language]).arg(file("step_example.c"));
+        command
+    };
+    fs::write(file("step.gir"), "graphc 1").unwrap();
+    succeed(&mut build(&file("step.gir"), folder.path()));
+    let listed = succeed(compile("c++", "c++").args(["-dM", "-E"])).stdout;
+    let listed = String::from_utf8(listed).unwrap();
+    let macros = listed.lines().filter_map(|line| line.split([' ', '(']).nth(1));
+    let mut text = String::from("graphc 1\nstate LOSS_MAX: f32[] = constant(0)\n");
+    for name in macros.filter(|name| !name.starts_with('_')) {
+        text += &format!("input {name}: f32[]\noutput {name} = {name}\n");
+    }
+    assert!(text.contains("INT64_MAX") && text.contains("STEP_THREADS"));
+    fs::write(file("step.gir"), text).unwrap();
+    succeed(&mut build(&file("step.gir"), folder.path()));
+    succeed(compile("cc", "c").args(STRICT).arg("-fsyntax-only"));
+    succeed(compile("c++", "c++").args(["-fsyntax-only", "-fpermissive"]));
+    let header = fs::read_to_string(file("step.h")).unwrap();
+    assert!(header.contains("*INT64_MAX_;") && header.contains(" LOSS_MAX[1];"));
+}
+
+#[test]
 fn what_cannot_be_exported_is_refused_before_anything_is_written() {
     let program = Program::parse("w.gir", "graphc 1\nparam w: f32[2]\noutput y = w * 2").unwrap();
     let mut model = Model::builder();
@@ -179,6 +206,8 @@ fn what_cannot_be_exported_is_refused_before_anything_is_written() {
     for (name, function, kind, words) in [
         ("../up", "run", ErrorKind::Usage, "cannot be a name in C"),
         ("net", "open", ErrorKind::Usage, "`net_open` would name two things"),
+        ("INT64", "MAX", ErrorKind::Usage, "`INT64_MAX` already means something"),
+        ("size", "t", ErrorKind::Usage, "`size_t` already means something"),
         ("net", "run", ErrorKind::Data, "`w` has no initialiser"),
     ] {
         let error = model.export(name).step(function, step, ()).write(&folder).unwrap_err();

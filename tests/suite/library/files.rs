@@ -4,12 +4,14 @@ use std::fs;
 use std::io::{self, Write};
 
 use flate2::write::GzEncoder;
-use graphc::data::{Batches, Images, read_idx, read_npy, read_safetensors, write_atomically};
-use graphc::ndarray::array;
-use graphc::{Data, ErrorKind};
+use graphc::data::{
+    Batches, Images, TensorFile, read_idx, read_npy, read_safetensors, write_atomically,
+};
+use graphc::ndarray::{Array3, array};
+use graphc::{Data, ErrorKind, Model, nn};
 
 use super::assert_mentions;
-use crate::support::npy;
+use crate::support::{npy, npz, safetensors};
 
 fn read<T>(reader: fn(std::path::PathBuf) -> graphc::Result<T>, bytes: &[u8]) -> graphc::Result<T> {
     let folder = tempfile::tempdir().unwrap();
@@ -26,10 +28,6 @@ fn gzipped(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()
-}
-
-fn safetensors(header: &str, body: &[u8]) -> Vec<u8> {
-    [&(header.len() as u64).to_le_bytes(), header.as_bytes(), body].concat()
 }
 
 #[test]
@@ -104,6 +102,10 @@ fn a_file_cut_short_anywhere_is_an_error() {
     check(idx(8, &[2], &[1, 2]), &|bytes| read(read_idx, bytes).is_ok());
     check(gzipped(&idx(8, &[2], &[1, 2])), &|bytes| read(read_idx, bytes).is_ok());
     check(npy("|u1", "False", "(2,)", &[1, 2]), &|bytes| read(read_npy, bytes).is_ok());
+    for is_compressed in [false, true] {
+        let archive = npz(is_compressed, &[("a", npy("|u1", "False", "(2,)", &[1, 2]))]);
+        check(archive, &|bytes| read(|path| TensorFile::open(path)?.read("a"), bytes).is_ok());
+    }
     check(safetensors(tensor, &[1, 2]), &|bytes| read(read_safetensors, bytes).is_ok());
 }
 
@@ -114,7 +116,6 @@ fn a_header_that_claims_too_much_is_an_error() {
         read(read_idx, &idx(8, &[u32::MAX; 3], &[])).unwrap_err(),
         read(read_idx, &idx(8, &[u32::MAX], &[])).unwrap_err(),
         read(read_npy, &npy("<f4", "False", "(4294967296, 4294967296)", &[])).unwrap_err(),
-        read(read_npy, &npy("|O", "False", "()", &[0; 8])).unwrap_err(),
         read(read_npy, b"\x93NUMPY\x02\x00\xff\xff\xff\xff{").unwrap_err(),
         read(read_safetensors, &safetensors(empty, &[])).unwrap_err(),
         read(read_safetensors, &[255; 16]).unwrap_err(),
@@ -123,10 +124,51 @@ fn a_header_that_claims_too_much_is_an_error() {
         assert_eq!(error.kind(), ErrorKind::Data);
         assert_mentions(error, &["given is not a valid"]);
     }
+    let objects = read(read_npy, &npy("|O", "False", "()", &[0; 8])).unwrap_err();
+    assert_mentions(objects, &["'|O' elements are not supported"]);
 }
 
 #[test]
 fn an_error_repeats_no_control_character_of_the_file() {
-    let header = r#"{"\u001b[2J":{"dtype":"U64","shape":[0],"data_offsets":[0,0]}}"#;
+    let header = r#"{"\u001b[2J":{"dtype":"C64","shape":[0],"data_offsets":[0,0]}}"#;
     assert_mentions(read(read_safetensors, &safetensors(header, &[])).unwrap_err(), &["` [2J`"]);
+}
+
+#[test]
+fn a_column_major_array_longer_than_one_piece_keeps_its_order() {
+    let expected = Array3::from_shape_fn((50, 7, 60), |(i, j, k)| (i * 420 + j * 60 + k) as f64);
+    let body: Vec<u8> = expected.t().iter().flat_map(|number| number.to_be_bytes()).collect();
+    assert_eq!(
+        read(read_npy, &npy(">f8", "True", "(50, 7, 60)", &body)).unwrap(),
+        Data::from(&expected)
+    );
+}
+
+#[test]
+fn a_changed_byte_in_an_archive_is_an_error() {
+    let mut archive = npz(false, &[("a", npy("|u1", "False", "(3,)", b"xyz"))]);
+    let place = archive.windows(3).position(|bytes| bytes == b"xyz").unwrap();
+    archive[place] += 1;
+    let error = read(|path| TensorFile::open(path)?.read("a"), &archive).unwrap_err();
+    assert_mentions(error, &["not a valid NumPy file", "checksum"]);
+}
+
+#[test]
+fn tied_weights_load_under_each_name_that_the_model_has() {
+    let header = r#"{"__metadata__":{"format":"pt","head.weight":"embed.weight"},
+        "embed.weight":{"dtype":"F32","shape":[1,1],"data_offsets":[0,4]}}"#;
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("tied");
+    fs::write(&path, safetensors(header, &7f32.to_le_bytes())).unwrap();
+    let all = read_safetensors(&path).unwrap();
+    assert_eq!(all.keys().collect::<Vec<_>>(), ["embed.weight", "head.weight"]);
+
+    for names in [&["embed", "head"][..], &["embed"], &["head"]] {
+        let layers: Vec<_> = names.iter().map(|&name| nn::Embedding::new(name, 1, 1)).collect();
+        let mut model = Model::builder().build().unwrap();
+        model.load_weights(&path, &layers).unwrap();
+        for name in names {
+            assert_eq!(model.get(&*format!("{name}.weight")).unwrap().scalar::<f32>(), 7.0);
+        }
+    }
 }

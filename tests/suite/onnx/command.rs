@@ -1,5 +1,6 @@
 //! `graphc import`.
 
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 
@@ -101,4 +102,47 @@ fn an_error_in_a_run_quotes_the_node() {
     let mut model = model.build().unwrap();
     let said = model.run(step, &[("x", View::new(&[5f32], &[1]))]).unwrap_err().to_string();
     assert!(said.contains("y = Gather(x, index)"), "{said}");
+}
+
+const IMPORT: &str = "import model.onnx --dim batch=2 --dim input:1=2 --out net.gir";
+
+#[test]
+fn an_import_replaces_only_the_weights_that_an_import_wrote() {
+    let folder = folder();
+    let (folder, weights) = (folder.path(), folder.path().join("net.safetensors"));
+    let trained = || write_safetensors(&weights, [("fc.weight", View::new(&[5f32, 6.], &[1, 2]))]);
+    let is_refused = || {
+        let before = fs::read(&weights).unwrap();
+        let (status, said) = graphc(folder, IMPORT);
+        assert!(status == 2 && said.contains("--weights"), "{said}");
+        assert_eq!(fs::read(&weights).unwrap(), before);
+    };
+    trained().unwrap();
+    is_refused();
+    assert_eq!(graphc(folder, &format!("{IMPORT} --weights other")).0, 0);
+    assert_eq!(graphc(folder, &format!("{IMPORT} --weights ./model.onnx")).0, 2);
+    assert_eq!(graphc(folder, &format!("{IMPORT} --weights net.gir")).0, 2);
+
+    fs::remove_file(&weights).unwrap();
+    assert_eq!(graphc(folder, IMPORT).0, 0);
+    let model = opset(18).input("input", FLOAT, "batch ?").floats("fc.weight", &[1, 2], &[3., 4.]);
+    model.nodes("output = Gemm input fc.weight; transB=1").output("output").write(folder);
+    assert_eq!(graphc(folder, IMPORT).0, 0);
+    assert_eq!(read_safetensors(&weights).unwrap()["fc.weight"].view().as_slice::<f32>(), [3., 4.]);
+    trained().unwrap();
+    is_refused();
+
+    // The first release wrote no seals, so what it may have written is kept and not refused.
+    let text = fs::read_to_string(folder.join("net.gir")).unwrap();
+    fs::write(folder.join("net.gir"), text.split_once("# weights").unwrap().0).unwrap();
+    assert_eq!(graphc(folder, IMPORT).0, 0);
+    let kept = read_safetensors(folder.join("net.old.safetensors")).unwrap();
+    assert_eq!(kept["fc.weight"].view().as_slice::<f32>(), [5., 6.]);
+
+    #[cfg(unix)]
+    {
+        fs::remove_file(&weights).unwrap();
+        std::os::unix::fs::symlink("other", &weights).unwrap();
+        is_refused();
+    }
 }
