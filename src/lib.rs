@@ -97,6 +97,8 @@ pub use ndarray;
 pub use self::diagnostic::{Diagnostic, Location, Severity};
 pub use self::error::{Error, ErrorKind, Result};
 pub use self::job::Job;
+#[doc(hidden)]
+pub use self::model::hosted;
 pub use self::model::{Argument, Arguments, Outputs, Results, StepFn, Types, VariableName};
 pub use self::model::{Builder, Export, Exported, Isa, Model, Named, Step, Warnings};
 pub use self::program::Program;

@@ -22,7 +22,7 @@ pub enum DType {
 impl DType {
     pub(crate) const ALL: [Self; 4] = [Self::F32, Self::F64, Self::I64, Self::Bool];
 
-    pub(crate) fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::F32 => "f32",
             Self::F64 => "f64",
@@ -31,7 +31,7 @@ impl DType {
         }
     }
 
-    pub(crate) fn from_name(name: &str) -> Option<Self> {
+    pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|dtype| dtype.name() == name)
     }
 

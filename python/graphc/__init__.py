@@ -3,7 +3,8 @@
 Importing this package does not import torch.
 """
 
-from graphc._errors import Error
+from graphc._compiling import compile
+from graphc._errors import Error, StepWarning
 from graphc._native import __version__
 
-__all__ = ["Error", "__version__"]
+__all__ = ["Error", "StepWarning", "__version__", "compile"]

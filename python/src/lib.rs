@@ -4,6 +4,7 @@
 #![cfg(feature = "extension")]
 
 mod command;
+mod compile;
 mod error;
 
 use pyo3::prelude::*;
@@ -12,5 +13,6 @@ use pyo3::prelude::*;
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     command::register(module)?;
+    compile::register(module)?;
     Ok(())
 }

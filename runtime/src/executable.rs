@@ -124,6 +124,34 @@ impl Executable {
         Ok(unsafe { self.step().time(pool) }?)
     }
 
+    /// As [`Self::run`], on memory that the caller does not own. With `timings`, as [`Self::profile`].
+    ///
+    /// # Safety
+    /// There is an address for each slot, of as many bytes as the tables give it and with its
+    /// alignment. They stay allocated until this returns, and a written slot overlaps no other.
+    pub unsafe fn run_lent(
+        &mut self,
+        pool: &mut Pool,
+        arena: &mut Buffer,
+        slots: &[usize],
+        timings: Option<&mut Timings>,
+    ) -> Result<(), RunError> {
+        if arena.len() < self.tables.arena_bytes {
+            return Err(RunError::Arena { needed: self.tables.arena_bytes, found: arena.len() });
+        }
+        self.bases[Operand::ARENA] = arena.address();
+        self.bases[Operand::CONSTANTS] = self.constants.address();
+        self.bases[Operand::FIRST_SLOT..].copy_from_slice(slots);
+        // SAFETY: the arena is large enough and borrowed, and the caller vouches for the slots.
+        unsafe {
+            match timings {
+                Some(timings) => *timings = self.step().time(pool)?,
+                None => self.step().run(pool)?,
+            }
+        }
+        Ok(())
+    }
+
     fn bind<'a>(
         &mut self,
         arena: &mut Buffer,

@@ -23,6 +23,7 @@ use std::ffi::OsString;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::failure::Outcome;
+pub use self::options::parse_bytes;
 
 const EXAMPLES: &str = "Examples:
   graphc check step.gir                  Find broken gradients, with no data

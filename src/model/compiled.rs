@@ -247,7 +247,7 @@ impl Binding {
     }
 }
 
-fn run_error(plan: &Plan, error: RunError) -> Error {
+pub(super) fn run_error(plan: &Plan, error: RunError) -> Error {
     match error {
         RunError::Failed(Failure::Check { check, value, .. }) => {
             failed_check(plan, &plan.graph().checks[check], plan.graph(), &value)

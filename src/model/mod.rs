@@ -6,6 +6,8 @@ mod cache;
 mod checkpoint;
 mod compiled;
 mod export;
+#[allow(missing_docs)]
+pub mod hosted;
 mod outputs;
 mod parallel;
 mod signature;

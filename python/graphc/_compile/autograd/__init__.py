@@ -1,0 +1,1 @@
+"""Autograd's interface, on the program's passes, accumulators and optimizers."""

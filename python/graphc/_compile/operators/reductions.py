@@ -1,0 +1,95 @@
+"""Reductions, scans and sorting."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from graphc._compile.operators.table import aten, call, call_all, cast, follow, rule
+from graphc._compile.tensors.traced import Form
+
+
+def _in_result_type(
+    name: str, out: Form, x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None
+) -> Tensor:
+    return call(name, cast(x, torch.int64 if out.dtype == torch.bool else out.dtype), dim, keepdim)
+
+
+for _name in ("sum", "mean", "amax", "amin", "logsumexp"):
+    rule(getattr(aten, _name))(functools.partial(_in_result_type, _name))
+rule(aten.max.default)(functools.partial(_in_result_type, "amax"))
+rule(aten.min.default)(functools.partial(_in_result_type, "amin"))
+
+
+def _truth(name: str, out: Form, x: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor:
+    return cast(x, torch.bool) if dim == [] else call(name, x, dim, keepdim)
+
+
+rule(aten.any, aten._is_any_true)(functools.partial(_truth, "any"))
+rule(aten.all, aten._is_all_true)(functools.partial(_truth, "all"))
+
+
+def _position(name: str, out: Form, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return call(name, cast(x, torch.int64) if x.dtype == torch.bool else x, dim, keepdim)
+
+
+rule(aten.argmax)(functools.partial(_position, "argmax"))
+rule(aten.argmin)(functools.partial(_position, "argmin"))
+
+
+def _extreme(name: str, out: tuple[Form, Form], x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+    """Unlike `amax`, it gives the whole gradient to the element whose position it gives."""
+    x = x.reshape(x.shape or [1])
+    positions = _position(name, out[1], x, dim, True)
+    return call("gather", x, dim, positions).reshape(out[0].shape), positions.reshape(out[1].shape)
+
+
+rule(aten.max.dim)(functools.partial(_extreme, "argmax"))
+rule(aten.min.dim)(functools.partial(_extreme, "argmin"))
+
+
+def _spread(name: str, out: Form, x: Tensor, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Tensor:
+    return call(name, x, dim, keepdim=keepdim, correction=1 if correction is None else correction)
+
+
+rule(aten.var.correction)(functools.partial(_spread, "var"))
+rule(aten.std.correction)(functools.partial(_spread, "std"))
+
+
+@rule(aten.linalg_vector_norm)
+def _vector_norm(
+    out: Form, x: Tensor, ord: Any = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None
+) -> Tensor:
+    return call("vector_norm", cast(x, out.dtype), ord, dim, keepdim)
+
+
+def _along(name: str, out: Form, x: Tensor, dim: int, *_: Any, **__: Any) -> Tensor:
+    return call(name, cast(x, out.dtype), dim)
+
+
+rule(aten._softmax)(functools.partial(_along, "softmax"))
+rule(aten._log_softmax)(functools.partial(_along, "log_softmax"))
+rule(aten.cumsum)(functools.partial(_along, "cumsum"))
+
+
+@rule(aten.sort)
+def _sort(out: Any, x: Tensor, dim: int = -1, descending: bool = False, stable: Any = None) -> list[Tensor]:
+    return call_all("sort", cast(x, torch.int64) if x.dtype == torch.bool else x, dim, descending)
+
+
+@rule(aten.topk)
+def _topk(out: Any, x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> list[Tensor]:
+    return call_all("topk", x, k, dim, largest)
+
+
+@rule(aten.equal, forms=False)
+def _equal(out: None, x: Tensor, y: Tensor) -> bool:
+    return x.shape == y.shape and follow((x == y).all())
+
+
+@rule(aten.allclose, forms=False)
+def _allclose(out: None, *args: Any, **kwargs: Any) -> bool:
+    return follow(torch.isclose(*args, **kwargs).all())

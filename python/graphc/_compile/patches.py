@@ -1,0 +1,216 @@
+"""The functions that no mode of torch's sees, replaced while a step is traced.
+
+Other threads get the true ones.
+"""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import dis
+import functools
+import math
+import sys
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+from torch.nn.utils import clip_grad
+
+from graphc._compile import frames, numbers
+from graphc._compile.autograd import functions, optimizers
+from graphc._compile.numbers import Number
+from graphc._compile.trace import Trace, active, current
+
+#: Takes the trace, the true function and its arguments.
+Replacement = Callable[..., Any]
+
+
+@contextlib.contextmanager
+def applied() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for owner, name, replacement in _REPLACED:
+            true = vars(owner)[name]
+            stack.callback(setattr, owner, name, true)
+            setattr(owner, name, _wrapped(true, replacement))
+        true_apply = vars(torch.autograd.Function)["apply"]
+        stack.callback(setattr, torch.autograd.Function, "apply", true_apply)
+        torch.autograd.Function.apply = _Apply(true_apply)  # type: ignore[assignment, method-assign]
+        yield
+
+
+def _wrapped(true: Any, replacement: Replacement) -> Callable[..., Any]:
+    @functools.wraps(true)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        trace = active.trace
+        return true(*args, **kwargs) if trace is None else replacement(trace, true, *args, **kwargs)
+
+    return wrapper
+
+
+class _Apply:
+    def __init__(self, true: Any) -> None:
+        self._true = true
+
+    def __get__(self, instance: Any, function: type) -> Callable[..., Any]:
+        return _wrapped(
+            self._true.__get__(None, function), lambda trace, _, *a, **k: functions.apply(trace, function, a, k)
+        )
+
+
+def stand_in(method: Any) -> Any:
+    """What the step sees in place of a built-in that it reaches by a name of its own."""
+    if method.__name__ == "apply" and isinstance(method.__self__, torch.autograd.function.FunctionMeta):
+        return _wrapped(method, lambda trace, _, *args, **kwargs: functions.apply(trace, method.__self__, args, kwargs))
+    return _wrapped(method, _mathematics) if method in numbers.MATH else method
+
+
+def _naming(trace: Trace, true: Any, owner: Any, name: Any, *rest: Any) -> Any:
+    if (
+        type(name) is str
+        and not trace.world.is_named(name)
+        and not sys._getframe(2).f_code.co_filename.startswith(frames.OWN)
+    ):
+        with torch._C.DisableTorchFunction():
+            trace.world.mention([name])
+    return true(owner, name, *rest)
+
+
+def _vars(trace: Trace, true: Any, *owner: Any) -> Any:
+    caller = sys._getframe(2)
+    if owner and not caller.f_code.co_filename.startswith(frames.OWN):
+        with torch._C.DisableTorchFunction():
+            trace.world.mention_all(*owner)
+    return true(*owner) if owner else caller.f_locals
+
+
+def _mathematics(trace: Trace, true: Any, *operands: Any) -> Any:
+    return numbers.apply(
+        true, *[numbers.item(trace, each) if isinstance(each, torch.Tensor) else each for each in operands]
+    )
+
+
+def _zero_grad(trace: Trace, true: Any, owner: Any, set_to_none: bool = True) -> None:
+    if set_to_none:
+        optimizers.zero_grad(trace, owner)
+    else:
+        true(owner, False)
+
+
+def _init_group(trace: Trace, true: Any, optimizer: Any, group: Any, *lists: Any) -> Any:
+    is_torchs_step = sys._getframe(2).f_globals["__name__"].startswith("torch.optim.")
+    return False if is_torchs_step and optimizers.step(trace, optimizer, group) else true(optimizer, group, *lists)
+
+
+def _total_norm(trace: Trace, true: Any, *args: Any, **kwargs: Any) -> Any:
+    """`clip_grad_norm_` is imported by name in many places, so its two halves are replaced."""
+    caller = sys._getframe(2)
+    if caller.f_code.co_name == "clip_grad_norm_" and caller.f_globals is vars(clip_grad):
+        given = caller.f_locals
+        if not given["error_if_nonfinite"]:
+            norm = optimizers.clip_by_norm(trace, given["parameters"], given["max_norm"], float(given["norm_type"]))
+            if norm is not None:
+                trace.clipped = id(norm)
+                return norm
+    return true(*args, **kwargs)
+
+
+def _clip(trace: Trace, true: Any, parameters: Any, max_norm: Any, total_norm: Any, *rest: Any) -> None:
+    is_done, trace.clipped = trace.clipped == id(total_norm), None
+    if not is_done:
+        true(parameters, max_norm, total_norm, *rest)
+
+
+def _checkpoint(trace: Trace, true: Any, function: Any, args: Any, kwargs: Any, **_: Any) -> Any:
+    return functions.checkpoint(trace, function, args, kwargs)
+
+
+def note_autocast(trace: Trace) -> None:
+    trace.notes.append(
+        (frames.here(), "graphc has no half precision, so under `autocast` the step computes in float32")
+    )
+
+
+def _autocast(trace: Trace, true: Any, *args: Any) -> None:
+    if args[-1] and args[0] == "cpu":
+        note_autocast(trace)
+
+
+_REPLACED: list[tuple[Any, str, Replacement]] = [
+    *((builtins, name, _naming) for name in ("getattr", "hasattr", "setattr", "delattr")),
+    (builtins, "vars", _vars),
+    *((math, each.__name__, _mathematics) for each in numbers.MATH),
+    (torch.optim.Optimizer, "zero_grad", _zero_grad),
+    (torch.nn.Module, "zero_grad", _zero_grad),
+    *((kind, "_init_group", _init_group) for kind in optimizers.NATIVE if "_init_group" in vars(kind)),
+    (clip_grad, "_get_total_norm", _total_norm),
+    (clip_grad, "_clip_grads_with_norm_", _clip),
+    (torch.utils.checkpoint, "_checkpoint_impl", _checkpoint),
+    (torch, "set_autocast_enabled", _autocast),
+]
+
+
+class Conversions:
+    """Lets `float(loss)` and `int(count)` give numbers that vary, which Python's own cannot.
+
+    They become globals of each of the user's modules, for as long as its running code only calls them.
+    """
+
+    def __init__(self) -> None:
+        self._added: list[tuple[dict[str, Any], str]] = []
+        self._barred: set[tuple[int, str]] = set()
+
+    def enter(self, frame: FrameType) -> None:
+        code, namespace = frame.f_code, frame.f_globals
+        for kind in (float, int):
+            name = kind.__name__
+            if name not in code.co_names:
+                continue
+            is_ours = any(namespace is known and name == added for known, added in self._added)
+            if not _only_calls(code, name):
+                self._barred.add((id(namespace), name))
+                if is_ours:
+                    namespace.pop(name, None)
+            elif name not in namespace and (id(namespace), name) not in self._barred:
+                namespace[name] = _CONVERSIONS[kind]
+                self._added.append((namespace, name))
+
+    def remove(self) -> None:
+        for namespace, name in self._added:
+            namespace.pop(name, None)
+
+
+@functools.lru_cache(maxsize=1024)
+def _only_calls(code: CodeType, name: str) -> bool:
+    uses = [
+        each
+        for each in dis.get_instructions(code)
+        if each.opname in ("LOAD_GLOBAL", "LOAD_NAME") and each.argval == name
+    ]
+    return all(each.opname == "LOAD_GLOBAL" and (each.arg or 0) & 1 for each in uses)
+
+
+class _Conversion(type):
+    """Code that runs on another thread may still use it as a type."""
+
+    kind: type
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if active.trace is not None and len(args) == 1 and not kwargs:
+            if isinstance(args[0], torch.Tensor):
+                current().locate()
+                return numbers.apply(cls.kind, numbers.item(current(), args[0]))
+            if type(args[0]) is Number:
+                return numbers.apply(cls.kind, args[0])
+        return cls.kind(*args, **kwargs)
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, cls.kind)
+
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(cls.kind, name)
+
+
+_CONVERSIONS = {kind: _Conversion(kind.__name__, (), {"kind": kind}) for kind in (float, int)}

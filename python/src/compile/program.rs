@@ -1,0 +1,59 @@
+//! A recorded step, and checking and compiling it.
+
+use graphc::{Severity, hosted};
+use graphc_compiler::lower::{self, Sharing};
+use pyo3::prelude::*;
+
+use super::machine::Machine;
+use super::step::Step;
+use crate::error::raise;
+
+/// Two are equal when only their places in the source differ. It prints as `.gir` text.
+#[pyclass(frozen, module = "graphc._native")]
+pub struct Program(pub graphc::Program);
+
+#[pymethods]
+impl Program {
+    /// Each diagnostic's code, whether it is an error, its file and line, and its whole text.
+    fn check(&self, py: Python<'_>) -> Vec<(&'static str, bool, String, u32, String)> {
+        let row = |found: &graphc::Diagnostic| {
+            let (at, is_error) = (found.location(), found.severity() == Severity::Error);
+            (found.code(), is_error, at.file().into(), at.line(), found.to_string())
+        };
+        py.detach(|| hosted::check(&self.0).iter().map(row).collect())
+    }
+
+    /// The gradients of the `carried` parameters are variables. With `outputs_only`, the step
+    /// changes no variable and checks nothing, and no budget applies.
+    fn compile(
+        &self,
+        py: Python<'_>,
+        machine: Py<Machine>,
+        carried: Vec<String>,
+        outputs_only: bool,
+    ) -> PyResult<Step> {
+        let sharing = Sharing { carried: carried.into_iter().map(Into::into).collect() };
+        let lowering = lower::Options { sharing, ..lower::Options::default() };
+        let mut options = machine.get().options;
+        let compile = || {
+            let mut lowered = hosted::lower(&self.0, &lowering)?;
+            if outputs_only {
+                lowered.graph.updates.clear();
+                lowered.graph.checks.clear();
+                options.budget = None;
+            }
+            let plan = hosted::plan(&self.0, lowering, lowered, &options)?;
+            Ok::<_, graphc::Error>((hosted::load(&plan)?, plan))
+        };
+        let (executable, plan) = py.detach(compile).map_err(raise)?;
+        Ok(Step::new(plan, executable, machine))
+    }
+
+    fn __eq__(&self, other: &Self) -> bool {
+        hosted::ir(&self.0) == hosted::ir(&other.0)
+    }
+
+    fn __str__(&self) -> String {
+        self.0.to_string()
+    }
+}
