@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use graphc_ir::program::{self as ir, Action, DeclKind, Operand, Statement};
-use graphc_ir::text;
+use graphc_ir::{DType, Scalar, text};
 
 use crate::diagnostic::Texts;
 use crate::error::did_you_mean;
@@ -16,7 +16,8 @@ use crate::{Diagnostic, Error, Result, TensorType};
 /// One step with fixed shapes: read from `.gir` text, or traced by
 /// [`Model::program`](crate::Model::program).
 ///
-/// It prints as `.gir` text that reads back as the same step. To run it, give it to
+/// It prints as `.gir` text that reads back as the same step, with a comment after each traced
+/// statement that keeps its source line and its module. To run it, give it to
 /// [`Builder::load`](crate::Builder::load).
 ///
 /// ```
@@ -144,15 +145,40 @@ impl Program {
         Ok(self)
     }
 
+    /// The inputs that have no initialiser, and so must be given to every run.
+    pub fn required_inputs(&self) -> impl Iterator<Item = &str> {
+        let required = self.inner.declarations.iter().filter(|declared| is_required(declared));
+        required.map(|declared| &*declared.name)
+    }
+
+    /// The same program with made-up initialisers for its [required inputs](Self::required_inputs),
+    /// so that it can be timed with no data: floats from 0 to 1, `true`, and the index 0.
+    #[must_use]
+    pub fn with_stand_ins(mut self) -> Self {
+        let declarations = &mut Arc::make_mut(&mut self.inner).declarations;
+        for input in declarations.iter_mut().filter(|declared| is_required(declared)) {
+            input.init = Some(match input.ty.dtype {
+                DType::F32 | DType::F64 => ir::Init::Uniform { low: 0.0, high: 1.0 },
+                DType::I64 => ir::Init::Constant(Scalar::I64(0)),
+                DType::Bool => ir::Init::Constant(Scalar::Bool(true)),
+            });
+        }
+        self
+    }
+
     fn declared(&self, wanted: fn(DeclKind) -> bool) -> impl Iterator<Item = (&str, TensorType)> {
         let declarations = self.inner.declarations.iter().filter(move |d| wanted(d.kind));
         declarations.map(|declared| (&*declared.name, TensorType(declared.ty.clone())))
     }
 }
 
+fn is_required(declared: &ir::Declaration) -> bool {
+    declared.kind == DeclKind::Input && declared.init.is_none()
+}
+
 impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&text::print(&self.inner))
+        f.write_str(&text::print_with_origins(&self.inner))
     }
 }
 

@@ -24,6 +24,8 @@ pub struct Span {
     pub length: u32,
     /// The `nn` module that was running, such as `net.blocks.3.attn`.
     pub module: Option<Arc<str>>,
+    /// For a line of `.gir` that was printed from a trace, where that came from: `src/main.rs:12`.
+    pub traced_at: Option<Arc<str>>,
     pub language: Language,
     /// Tells apart the call stacks that lead to one line of Python. The front end numbers them.
     pub stack: u32,
@@ -32,9 +34,11 @@ pub struct Span {
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.file, self.line)?;
-        match &self.module {
-            Some(module) => write!(f, " (in {module})"),
-            None => Ok(()),
+        match (&self.module, &self.traced_at) {
+            (Some(module), Some(place)) => write!(f, " (in {module}, from {place})"),
+            (Some(module), None) => write!(f, " (in {module})"),
+            (None, Some(place)) => write!(f, " (from {place})"),
+            (None, None) => Ok(()),
         }
     }
 }

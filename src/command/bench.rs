@@ -48,8 +48,7 @@ impl Bench {
     pub fn perform(self) -> Outcome {
         let start = Instant::now();
         let program = self.input.program()?;
-        let mut loaded = self.compiling.load(&program)?;
-        let inputs = Inputs::load(&self.files.data, &program, &mut loaded.0)?;
+        let (mut loaded, inputs) = self.files.load_for_timing(&program, &self.compiling)?;
         let batch = inputs.first_batch();
         loaded.0.compile(loaded.1, ())?;
         let compile_ms = start.elapsed().as_secs_f64() * 1e3;
@@ -104,8 +103,7 @@ pub fn profile(loaded: &mut Loaded, inputs: &Inputs) -> Outcome<crate::plan::Pro
 impl Profile {
     pub fn perform(self) -> Outcome {
         let program = self.input.program()?;
-        let mut loaded = self.compiling.load(&program)?;
-        let inputs = Inputs::load(&self.files.data, &program, &mut loaded.0)?;
+        let (mut loaded, inputs) = self.files.load_for_timing(&program, &self.compiling)?;
         let profile = profile(&mut loaded, &inputs)?;
         if !self.json {
             return if self.all {

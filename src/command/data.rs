@@ -7,6 +7,7 @@ use clap::Args;
 
 use super::console;
 use super::failure::{Failure, Outcome};
+use super::options::{Compiling, Loaded};
 use crate::data::TensorFile;
 use crate::{DType, Data, Model, Program, TensorType, View};
 
@@ -20,6 +21,26 @@ pub struct Files {
 }
 
 impl Files {
+    /// Loads a step in order to time it. An input that has no value gets a made-up one.
+    pub fn load_for_timing(
+        &self,
+        program: &Program,
+        compiling: &Compiling,
+    ) -> Outcome<(Loaded, Inputs)> {
+        let mut loaded = compiling.load(&program.clone().with_stand_ins())?;
+        let inputs = Inputs::load(&self.data, program, &mut loaded.0)?;
+        let is_given = |name: &str| inputs.0.iter().any(|given| given.name == name);
+        let lacking = program.required_inputs().filter(|name| !is_given(name));
+        let lacking: Vec<_> = lacking.map(|name| format!("`{name}`")).collect();
+        if !lacking.is_empty() {
+            console::tell(format_args!(
+                "note: the values of {} are made up, with 0 for every index; --data gives real ones",
+                lacking.join(", ")
+            ));
+        }
+        Ok((loaded, inputs))
+    }
+
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.data.iter().map(|argument| split(argument).1)
     }

@@ -7,7 +7,7 @@ use crate::ErrorKind;
 use crate::files::{self, Found, Generated};
 use clap::Args;
 
-use super::data::{Files, Inputs};
+use super::data::Files;
 use super::failure::{Failure, Outcome};
 use super::options::{Compiling, Input};
 use super::{bench, console};
@@ -39,8 +39,7 @@ impl Report {
         let out = self.out.as_ref().filter(|path| path.as_os_str() != "-");
         Kept::input(&self.input).and_data(&self.files).allow_writing("--out", out)?;
         let program = self.input.program()?;
-        let mut loaded = self.compiling.load(&program)?;
-        let inputs = Inputs::load(&self.files.data, &program, &mut loaded.0)?;
+        let (mut loaded, inputs) = self.files.load_for_timing(&program, &self.compiling)?;
         let plan = loaded.0.plan(loaded.1, ())?;
         let profile = (!self.no_times).then(|| bench::profile(&mut loaded, &inputs));
         let profile = match profile.transpose() {

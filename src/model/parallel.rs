@@ -3,6 +3,7 @@
 use graphc_compiler::form::{Routine, Work};
 use graphc_compiler::lower::Role;
 use graphc_ir::compose::RANDOM_KEY;
+use graphc_ir::text;
 use serde::{Deserialize, Serialize};
 
 use super::Model;
@@ -40,7 +41,7 @@ impl Part {
         let leaves_gradients =
             plan.graph().updates.iter().any(|(slot, _)| has_role(slot.index(), Role::Accumulator));
         let terms = (leaves_gradients || !exchanges.is_empty()).then(|| Terms {
-            program: fingerprint(plan.program().to_string()),
+            program: fingerprint(text::print(&plan.program().inner)),
             settings: settings_fingerprint(settings),
             exchanges: fingerprint(exchanges),
         });
@@ -74,7 +75,7 @@ impl Model<'_> {
         // A traced step may be known to only some of the ranks as yet.
         let loaded = self.steps.known.iter().map(|known| {
             let program = &known.as_ref()?.program;
-            program.source.is_some().then(|| program.to_string())
+            program.source.is_some().then(|| text::print(&program.inner))
         });
         let terms = Terms {
             program: fingerprint(loaded.collect::<Vec<_>>()),
@@ -82,6 +83,10 @@ impl Model<'_> {
             ..Terms::default()
         };
         job.together(Purpose::Synchronize, terms, || self.take_from_first_rank(&job))
+    }
+
+    pub(crate) fn is_data_parallel(&self) -> bool {
+        self.settings.data_parallel
     }
 
     /// Acts on the latest compiled step, with the other ranks if there are any.

@@ -1,9 +1,9 @@
 //! Rust's operators on tensors.
 
-use std::ops;
+use std::{iter, ops};
 
 use super::{Operand, Tensor};
-use crate::trace::call;
+use crate::trace::{call, call_at};
 
 macro_rules! binary {
     ($($op:ident $method:ident $assign:ident $assign_method:ident $name:literal $($left:ty)*;)*) => {$(
@@ -35,7 +35,8 @@ macro_rules! binary {
     )*};
 }
 
-// With one float and one integer type on the left, rustc can infer `(2.0 * x).sum(..)`.
+// With one float and one integer type on the left, rustc can infer `(2.0 * x).sum(..)`. Adding
+// `f32` would make that an error, so an `f32` goes on the right.
 binary! {
     Add add AddAssign add_assign "add" f64 i64;
     Sub sub SubAssign sub_assign "sub" f64 i64;
@@ -62,4 +63,29 @@ impl ops::Not for Tensor {
     fn not(self) -> Tensor {
         call("logical_not", &[&self], Vec::new())
     }
+}
+
+macro_rules! folds {
+    ($($(#[$doc:meta])* $fold:ident $method:ident $name:literal $empty:ident;)*) => {$(
+        $(#[$doc])*
+        impl iter::$fold for Tensor {
+            fn $method<I: Iterator<Item = Tensor>>(terms: I) -> Tensor {
+                let total = terms.reduce(|total, term| call_at(term.made_at, $name, &[&total, &term]));
+                total.unwrap_or_else(|| Tensor::$empty(()))
+            }
+        }
+
+        impl<'a> iter::$fold<&'a Tensor> for Tensor {
+            fn $method<I: Iterator<Item = &'a Tensor>>(terms: I) -> Tensor {
+                terms.copied().$method()
+            }
+        }
+    )*};
+}
+
+folds! {
+    /// Adds the terms in order, with broadcasting. No terms give an `f32` 0.
+    Sum sum "add" zeros;
+    /// Multiplies the factors in order, with broadcasting. No factors give an `f32` 1.
+    Product product "mul" ones;
 }

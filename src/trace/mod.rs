@@ -17,7 +17,9 @@ use graphc_ir::{Data, Language, Span, TensorType};
 pub use self::given::{Give, Given, Keywords};
 pub use self::recorder::TraceId;
 use self::recorder::{Recorder, Use};
-pub use self::scopes::{Scope, allow, eval, frozen, is_training, no_grad, scope};
+pub use self::scopes::{
+    Scope, allow, allowing_zero_gradients, eval, frozen, is_training, no_grad, scope, with_grad,
+};
 use crate::Tensor;
 use crate::variable::Variable;
 
@@ -78,6 +80,15 @@ pub fn poison() -> Tensor {
 #[track_caller]
 pub fn call(name: &str, positional: &[&dyn Give], keywords: Keywords) -> Tensor {
     call_for(1, name, positional, keywords)[0]
+}
+
+/// As [`call`], for where the caller is the standard library, and `at` is the user's own line.
+pub fn call_at(at: &'static Location<'static>, name: &str, positional: &[&dyn Give]) -> Tensor {
+    let result = with(|recorder| {
+        let results = recorder.call(name, positional, &[], Use::Read, at);
+        results.first().copied().unwrap_or(recorder.tensor(None, at))
+    });
+    result.unwrap_or(stray(at))
 }
 
 /// Calls an operation that has `count` results.

@@ -79,6 +79,17 @@ pub fn no_grad<T>(body: impl FnOnce() -> T) -> T {
     body()
 }
 
+/// Undoes any [`no_grad`] until the scope is dropped, and says whether there was one.
+pub fn with_grad() -> (Scope, bool) {
+    let mut was_off = false;
+    (Scope::enter(|scopes| was_off = std::mem::take(&mut scopes.no_grad)), was_off)
+}
+
+/// For a `grad` that is called on the user's behalf, and is meant to give zeros where it does.
+pub fn allowing_zero_gradients() -> Scope {
+    Scope::enter(|scopes| scopes.allowed.extend([Code::UnusedTarget, Code::ZeroDerivative]))
+}
+
 /// Runs `body` so that these parameters get no gradient from it. Gradients still flow through
 /// their layers to whatever came before.
 ///

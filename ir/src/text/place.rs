@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::origin::Origin;
 use super::parser::Fault;
 use crate::diagnostic::Diagnostic;
 use crate::span::Span;
@@ -13,6 +14,7 @@ pub struct Place<'a> {
     line: usize,
     /// Where the bytes lie that start no character. Nearly always empty.
     continuations: Vec<usize>,
+    pub origin: Origin,
 }
 
 impl<'a> Place<'a> {
@@ -22,6 +24,7 @@ impl<'a> Place<'a> {
             file,
             line,
             continuations: (0..end).filter(|&at| !text.is_char_boundary(at)).collect(),
+            origin: Origin::default(),
         }
     }
 
@@ -34,6 +37,8 @@ impl<'a> Place<'a> {
             line: self.line as u32,
             column: start as u32 + 1,
             length: (end - start).max(1) as u32,
+            module: self.origin.module.clone(),
+            traced_at: self.origin.traced_at.clone(),
             ..Span::default()
         }
     }

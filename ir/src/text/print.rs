@@ -3,18 +3,30 @@
 use rustc_hash::FxHashSet;
 
 use super::HEADER;
+use super::origin::Origin;
 use super::parser::is_literal;
 use super::token::{Kind, token_at};
 use crate::program::{Action, Arg, Arguments, DeclKind, Declaration, LocalId, Operand};
 use crate::program::{Optimizer, Program, Statement};
+use crate::span::Span;
 use crate::types::DType;
 
 /// A call is nested in the next one only while its text is shorter than this, which also bounds
 /// how deep the nesting goes.
 const NESTED_WIDTH: usize = 60;
 
+/// Equal programs give equal text, but for the names of their locals.
 pub fn print(program: &Program) -> String {
-    let mut printer = Printer::new(program);
+    write(Printer::new(program))
+}
+
+/// The same with a comment after each traced statement, which says where it came from.
+pub fn print_with_origins(program: &Program) -> String {
+    write(Printer { keeps_origins: true, ..Printer::new(program) })
+}
+
+fn write(mut printer: Printer<'_>) -> String {
+    let program = printer.program;
     printer.line(HEADER);
     program.declarations.iter().for_each(|declaration| printer.declaration(declaration));
     program.optimizers.iter().for_each(|optimizer| printer.optimizer(optimizer));
@@ -48,6 +60,9 @@ struct Printer<'a> {
     /// Locals that have no line yet, in order. The next call may nest the last few.
     pending: Vec<LocalId>,
     taken: FxHashSet<String>,
+    keeps_origins: bool,
+    /// That of the pending calls, and of the next line.
+    origin: Origin,
 }
 
 impl<'a> Printer<'a> {
@@ -62,13 +77,23 @@ impl<'a> Printer<'a> {
         let optimizers = program.optimizers.iter().map(|optimizer| &optimizer.name);
         let taken = declared.chain(optimizers).map(|name| name.to_string()).collect();
         let spellings = vec![atom(String::new()); reads.len()];
-        Self { program, output: String::new(), reads, spellings, pending: Vec::new(), taken }
+        Self {
+            program,
+            output: String::new(),
+            reads,
+            spellings,
+            pending: Vec::new(),
+            taken,
+            keeps_origins: false,
+            origin: Origin::default(),
+        }
     }
 
     fn declaration(
         &mut self,
-        Declaration { name, kind, ty, requires_grad, init, .. }: &Declaration,
+        Declaration { name, kind, ty, requires_grad, init, span, .. }: &Declaration,
     ) {
+        self.move_to(span);
         let marker = match (kind, requires_grad) {
             (DeclKind::Param, false) => " frozen",
             (DeclKind::Input | DeclKind::State, true) => " requires_grad",
@@ -78,10 +103,11 @@ impl<'a> Printer<'a> {
             let (name, arguments) = init.call();
             format!(" = {}", self.call(name, &arguments))
         });
-        self.line(&format!("{} {name}: {ty}{marker}{init}", kind.keyword()));
+        self.commented(&format!("{} {name}: {ty}{marker}{init}", kind.keyword()), None);
     }
 
-    fn optimizer(&mut self, Optimizer { name, algorithm, groups, .. }: &Optimizer) {
+    fn optimizer(&mut self, Optimizer { name, algorithm, groups, span, .. }: &Optimizer) {
+        self.move_to(span);
         let call = match &groups[..] {
             [only] => self.call(algorithm.name(), &only.arguments),
             _ => {
@@ -90,10 +116,11 @@ impl<'a> Printer<'a> {
                 format!("{}({})", algorithm.name(), groups.join(", "))
             }
         };
-        self.line(&format!("optim {name} = {call}"));
+        self.commented(&format!("optim {name} = {call}"), None);
     }
 
-    fn statement(&mut self, Statement { action, results, allowed, .. }: &Statement) {
+    fn statement(&mut self, Statement { action, results, allowed, span, .. }: &Statement) {
+        self.move_to(span);
         let arguments = action.arguments();
         // Nesting must keep the order of the calls, so it takes only the latest, in their order.
         let read = locals_read(&arguments);
@@ -127,11 +154,27 @@ impl<'a> Printer<'a> {
         if !names.is_empty() {
             line = format!("{} = {line}", names.join(", "));
         }
-        if !allowed.is_empty() {
-            let codes: Vec<_> = allowed.iter().map(|code| code.name()).collect();
-            line = format!("{line}  # allow({})", codes.join(", "));
+        let codes: Vec<_> = allowed.iter().map(|code| code.name()).collect();
+        self.commented(&line, (!codes.is_empty()).then(|| format!("allow({})", codes.join(", "))));
+    }
+
+    /// A line has one origin, so a call from another is not nested in it.
+    fn move_to(&mut self, span: &Span) {
+        if self.keeps_origins
+            && let origin = Origin::of(span)
+            && origin != self.origin
+        {
+            self.flush();
+            self.origin = origin;
         }
-        self.line(&line);
+    }
+
+    fn commented(&mut self, text: &str, allow: Option<String>) {
+        let parts: Vec<_> = allow.into_iter().chain(self.origin.comment()).collect();
+        match parts.is_empty() {
+            true => self.line(text),
+            false => self.line(&format!("{text}  # {}", parts.join(" "))),
+        }
     }
 
     /// Gives each pending call a line of its own.
@@ -139,7 +182,7 @@ impl<'a> Printer<'a> {
         for local in std::mem::take(&mut self.pending) {
             let call = std::mem::take(&mut self.spellings[local.index()].text);
             let name = self.christen(local);
-            self.line(&format!("{name} = {call}"));
+            self.commented(&format!("{name} = {call}"), None);
         }
     }
 

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::allow::allowed;
 use super::fold::fold;
+use super::origin::Origin;
 use super::parser::{names_given, parse_line};
 use super::place::Place;
 use super::syntax::{self, Line, Statement, TermId, TermKind, Word};
@@ -33,9 +34,10 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Program, Vec<Diagnostic>> {
 
     let (mut builder, mut scope) = (Builder::new(), Scope::default());
     for (number, text) in lines {
-        let place = Place::new(&file, number, text);
+        let mut place = Place::new(&file, number, text);
         match parse_line(text) {
             Ok(line) => {
+                place.origin = Origin::parse(line.comment.text);
                 let (builder, scope) = (&mut builder, &mut scope);
                 Reader { builder, scope, line: &line, place, values: vec![], allowed: vec![] }
                     .statement();

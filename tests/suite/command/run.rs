@@ -184,3 +184,16 @@ fn a_step_that_fails_late_names_its_batch_and_saves_the_state_before_it() {
     folder.run("run step.gir --data at.npy --checkpoint first").expect(1, "step 1 failed: ");
     assert!(!folder.path("first").exists(), "a run that got nowhere has nothing to save");
 }
+
+#[test]
+fn the_commands_that_time_a_step_make_up_the_inputs_that_it_lacks() {
+    let folder = Folder::new(
+        "graphc 1\ninput arg0: f32[4, 3]\ninput arg1: i64[4]
+        output loss = cross_entropy(arg0, arg1)  # at src/main.rs:7 (in net)",
+    );
+    let note = "the values of `arg0`, `arg1` are made up";
+    folder.run("bench step.gir --steps 1").expect(0, note);
+    let profile = folder.run("profile step.gir").expect(0, note).out;
+    assert!(profile.contains("step.gir:4 (in net, from src/main.rs:7)"), "{profile}");
+    assert!(folder.output("report step.gir --out -").contains(r#""hasTimes":true"#));
+}

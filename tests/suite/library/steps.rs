@@ -175,3 +175,45 @@ fn a_traced_step_printed_and_read_back_gives_the_same_bits() {
     }
     assert_eq!(snapshot(&loaded), snapshot(&traced));
 }
+
+#[test]
+fn a_printed_step_keeps_its_lines_and_modules() {
+    let layer = nn::Linear::new("net.fc", 4, 2);
+    let mut traced = builder();
+    let line = line!() + 2;
+    let step = traced.step(|x: Tensor, at: Tensor| {
+        let hidden = layer.forward(x);
+        graphc::allow("stale-gradient", || hidden.index_select(0, at))
+    });
+    let text =
+        traced.build().unwrap().program(step, (f32s([3, 4]), i64s([1]))).unwrap().to_string();
+    let [first, second] = [line, line + 1].map(|line| format!("{}:{line}", file!()));
+    let comments =
+        [format!("# at {first} (in net.fc)"), format!("# allow(stale-gradient) at {second}")];
+    assert_mentions(&text, &comments.each_ref().map(String::as_str));
+    assert_eq!(Program::format("printed.gir", &text).unwrap(), text);
+
+    let mut loaded = builder();
+    let step = loaded.load(&Program::parse("printed.gir", &text).unwrap().with_stand_ins());
+    let mut loaded = loaded.build().unwrap();
+    assert_mentions(loaded.profile(step, (), 1).unwrap(), &[&format!("(in net.fc, from {first})")]);
+    let error = loaded.run(step, &[("arg1", graphc::View::new(&[3i64], &[1]))]).unwrap_err();
+    assert_mentions(error, &["at printed.gir:", &format!("(from {second})")]);
+}
+
+#[test]
+fn tensors_sum_and_multiply_as_iterators() {
+    let found = super::evaluate(|| {
+        let terms = [1.0, 2.0, 4.0].map(|number| number * Tensor::ones([2]));
+        vec![terms.iter().sum(), terms.into_iter().product(), terms[..0].iter().sum()]
+    });
+    assert_eq!(
+        Vec::from_iter(found.iter().map(super::numbers)),
+        [vec![7.0; 2], vec![8.0; 2], vec![0.0]]
+    );
+
+    let mut model = builder();
+    model.step(|| (2..4).map(|length| Tensor::ones([length])).sum::<Tensor>());
+    let place = model.build().unwrap_err().diagnostics()[0].location();
+    assert_eq!((place.file(), place.line()), (file!(), line!() - 2));
+}

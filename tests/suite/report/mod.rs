@@ -62,7 +62,7 @@ fn user_text_adds_no_markup_and_arrives_whole() {
 
 #[test]
 fn a_step_that_cannot_run_gets_a_page_without_times() {
-    let (page, said) = report("bare.gir", "graphc 1\ninput x: f32[8]\noutput y = exp(x)");
+    let (page, said) = report("bare.gir", "graphc 1\nparam x: f32[8]\noutput y = exp(x)");
     assert!(said.contains("no times, because `x` has no initialiser"), "{said}");
     assert_eq!(contents(&page)["hasTimes"], false);
     assert_eq!(contents(&page)["buffers"][0]["kind"], "output");
