@@ -32,7 +32,7 @@
 //!
 //! | to | see |
 //! |---|---|
-//! | write a step | [`Tensor`], [`nn`], [`optim`], [`Param`], [`State`], [`options`] |
+//! | write a step | [`Tensor`], [`nn`], [`optim`], [`Param`], [`State`], [`options`], [`func`], [`distributions`] |
 //! | run it, save it and resume it | [`Model`], [`Builder`], [`View`] |
 //! | feed it | [`data`], [`Argument`] |
 //! | see its memory, kernels and speed | [`plan`] |
@@ -52,7 +52,7 @@
 //!
 //! Later releases keep this interface, and read the `.gir` files and checkpoints of earlier ones.
 //! The wording of messages, the plan of a step and the last bits of its results may change. The
-//! crates `graphc-ir`, `graphc-compiler` and `graphc-runtime` are internal.
+//! crates `graphc-ir`, `graphc-compiler`, `graphc-derive` and `graphc-runtime` are internal.
 
 #![warn(missing_docs, missing_debug_implementations)]
 

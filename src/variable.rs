@@ -29,6 +29,25 @@ impl Init {
         Self(program::Init::Randint { low, high })
     }
 
+    /// Uniform, with the variance `2 gain² / (fan_in + fan_out)`, as `torch.nn.init.xavier_uniform_`.
+    /// The variable needs two or more axes.
+    #[doc(alias = "glorot")]
+    pub fn xavier_uniform(gain: f64) -> Self {
+        Self(program::Init::XavierUniform { gain })
+    }
+
+    /// Normal, with the variance of [`xavier_uniform`](Self::xavier_uniform).
+    pub fn xavier_normal(gain: f64) -> Self {
+        Self(program::Init::XavierNormal { gain })
+    }
+
+    /// `gain` times a random matrix whose rows, or columns if they are fewer, are orthonormal, as
+    /// `torch.nn.init.orthogonal_`. The axes after the first count as one. It may take as much work
+    /// as a square of 4,096, and no more.
+    pub fn orthogonal(gain: f64) -> Self {
+        Self(program::Init::Orthogonal { gain })
+    }
+
     /// One number in every element.
     pub fn constant(value: f64) -> Self {
         Self(program::Init::Constant(Scalar::F64(value)))

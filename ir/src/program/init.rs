@@ -3,11 +3,15 @@
 use std::f64::consts::TAU;
 use std::sync::Arc;
 
+use super::orthogonal::orthonormalise;
 use super::{Arg, Arguments};
 use crate::diagnostic::Code;
 use crate::random;
 use crate::signature::{Result, Signature, element, mistake, refuse};
 use crate::types::{DType, Data, Scalar, TensorType};
+
+/// The multiplications that an orthogonal draw may take: those of a square of 4,096.
+const MOST_ORTHOGONAL_WORK: usize = 1 << 36;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Init {
@@ -24,6 +28,16 @@ pub enum Init {
         low: i64,
         high: i64,
     },
+    XavierUniform {
+        gain: f64,
+    },
+    XavierNormal {
+        gain: f64,
+    },
+    /// The first axis is the rows, and the others together are the columns.
+    Orthogonal {
+        gain: f64,
+    },
     Constant(Scalar),
     Values(Arc<Data>),
 }
@@ -33,10 +47,20 @@ impl Init {
         let signature = Signature::parse(match name {
             "uniform" | "randint" => "low, high",
             "normal" => "mean, std",
+            "xavier_uniform" | "xavier_normal" | "orthogonal" => "gain=1",
             "constant" => "value",
             "values" => "values",
             _ => {
-                let known = ["uniform", "normal", "randint", "constant", "values"];
+                let known = [
+                    "uniform",
+                    "normal",
+                    "randint",
+                    "xavier_uniform",
+                    "xavier_normal",
+                    "orthogonal",
+                    "constant",
+                    "values",
+                ];
                 let unknown = mistake(Code::UnknownName, "is not an initialiser".into());
                 return Err(unknown.did_you_mean(name, known).into());
             }
@@ -53,6 +77,9 @@ impl Init {
             "uniform" => Self::Uniform { low: given.number("low")?, high: given.number("high")? },
             "normal" => Self::Normal { mean: given.number("mean")?, std: given.number("std")? },
             "randint" => Self::Randint { low: given.int("low")?, high: given.int("high")? },
+            "xavier_uniform" => Self::XavierUniform { gain: given.number("gain")? },
+            "xavier_normal" => Self::XavierNormal { gain: given.number("gain")? },
+            "orthogonal" => Self::Orthogonal { gain: given.number("gain")? },
             "constant" => Self::Constant(read(given.arg("value"), "value")?),
             _ => {
                 let items = given.items("values");
@@ -74,6 +101,9 @@ impl Init {
             Self::Uniform { low, high } => ("uniform", Arguments::new([low.into(), high.into()])),
             Self::Normal { mean, std } => ("normal", Arguments::new([mean.into(), std.into()])),
             Self::Randint { low, high } => ("randint", Arguments::new([low.into(), high.into()])),
+            Self::XavierUniform { gain } => ("xavier_uniform", Arguments::new([gain.into()])),
+            Self::XavierNormal { gain } => ("xavier_normal", Arguments::new([gain.into()])),
+            Self::Orthogonal { gain } => ("orthogonal", Arguments::new([gain.into()])),
             Self::Constant(value) => ("constant", Arguments::new([value.into()])),
             Self::Values(ref data) => ("values", Arguments::new([data.scalars().collect()])),
         }
@@ -81,8 +111,29 @@ impl Init {
 
     pub(super) fn check(&self, ty: &TensorType) -> Result<()> {
         match *self {
-            Self::Uniform { .. } | Self::Normal { .. } if !ty.dtype.is_float() => {
+            Self::Uniform { .. }
+            | Self::Normal { .. }
+            | Self::XavierUniform { .. }
+            | Self::XavierNormal { .. }
+            | Self::Orthogonal { .. }
+                if !ty.dtype.is_float() =>
+            {
                 refuse!(Type, "is {ty}, but its initialiser draws fractions")
+            }
+            Self::XavierUniform { gain }
+            | Self::XavierNormal { gain }
+            | Self::Orthogonal { gain } => {
+                if ty.rank() < 2 {
+                    refuse!(Shape, "is {ty}, but its initialiser needs two or more axes");
+                } else if !(gain >= 0.0 && gain.is_finite()) {
+                    refuse!(Argument, "cannot be drawn with the gain {gain}");
+                }
+                let [rows, columns] = as_matrix(ty);
+                let work = rows.saturating_mul(columns).saturating_mul(rows.min(columns));
+                if matches!(self, Self::Orthogonal { .. }) && work > MOST_ORTHOGONAL_WORK {
+                    refuse!(Limit, "is {ty}, which is too large to draw as an orthogonal matrix");
+                }
+                Ok(())
             }
             Self::Uniform { low, high } if !(low <= high && (high - low).is_finite()) => {
                 refuse!(Argument, "cannot be drawn uniformly from {low} to {high}")
@@ -121,11 +172,30 @@ impl Init {
         };
         let uniform = |index, half| random::uniform_f64(words(index, half));
         let float = |value| Scalar::from_f64(ty.dtype, value);
+        let normal = |index, std: f64| {
+            let radius = (-2.0 * libm::log(1.0 - uniform(index, 0))).sqrt();
+            std * radius * libm::cos(TAU * uniform(index, 1))
+        };
+        let [rows, columns] = as_matrix(ty);
+        // The shorter side counts the vectors that can be orthogonal.
+        let mut vectors = Vec::new();
+        if matches!(self, Self::Orthogonal { .. }) && !bytes.is_empty() {
+            vectors.extend((0..rows * columns).map(|index| normal(index, 1.0)));
+            orthonormalise(&mut vectors, rows.max(columns));
+        }
+        // An output has `columns` inputs, and an input feeds each row once for each tap.
+        let taps = ty.shape.iter().skip(2).product::<usize>();
+        let xavier_std = (2.0 / (columns as f64 + rows as f64 * taps as f64)).sqrt();
         let draw = |index| match *self {
             Self::Uniform { low, high } => float(low + (high - low) * uniform(index, 0)),
-            Self::Normal { mean, std } => {
-                let radius = (-2.0 * libm::log(1.0 - uniform(index, 0))).sqrt();
-                float(mean + std * radius * libm::cos(TAU * uniform(index, 1)))
+            Self::Normal { mean, std } => float(mean + normal(index, std)),
+            Self::XavierUniform { gain } => {
+                float(gain * xavier_std * 3f64.sqrt() * (2.0 * uniform(index, 0) - 1.0))
+            }
+            Self::XavierNormal { gain } => float(normal(index, gain * xavier_std)),
+            Self::Orthogonal { gain } if rows <= columns => float(gain * vectors[index]),
+            Self::Orthogonal { gain } => {
+                float(gain * vectors[index % columns * rows + index / columns])
             }
             Self::Randint { low, high } => {
                 let [upper, lower] = words(index, 0).map(u128::from);
@@ -145,4 +215,10 @@ impl Init {
                 .for_each(|(index, place)| draw(index).write(place)),
         }
     }
+}
+
+/// The length of the first axis, and of all the others together.
+fn as_matrix(ty: &TensorType) -> [usize; 2] {
+    let columns = ty.shape.iter().skip(1).fold(1usize, |count, &size| count.saturating_mul(size));
+    [ty.shape.first().copied().unwrap_or(1), columns]
 }

@@ -9,6 +9,7 @@ mod effect;
 mod init;
 mod opaque;
 mod optimizer;
+mod orthogonal;
 
 use std::ops::Index;
 use std::sync::Arc;

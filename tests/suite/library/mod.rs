@@ -4,6 +4,7 @@ mod checkpoints;
 mod failures;
 mod files;
 mod gradients;
+mod initialisers;
 mod layers;
 mod methods;
 mod optimizers;
@@ -28,6 +29,12 @@ fn evaluate(step: impl Fn() -> Vec<Tensor> + Send) -> Vec<Data> {
     let step = model.step(step);
     let mut model = model.build().unwrap();
     model.run(step, ()).unwrap().iter().map(|(_, view)| view.to_data()).collect()
+}
+
+/// What PyTorch gave, as `tests/fixtures/pytorch/record_library.py` recorded it.
+fn recorded() -> BTreeMap<String, Data> {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/pytorch/library.safetensors");
+    graphc::data::read_safetensors(path).unwrap()
 }
 
 fn numbers(data: &Data) -> Vec<f64> {
