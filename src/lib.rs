@@ -77,6 +77,7 @@ macro_rules! for_tuples {
 pub mod command;
 pub mod data;
 mod diagnostic;
+pub mod distributions;
 mod error;
 mod files;
 mod job;

@@ -1,6 +1,7 @@
 //! The Rust API, as a training script uses it.
 
 mod checkpoints;
+mod distributions;
 mod failures;
 mod files;
 mod gradients;
