@@ -80,6 +80,7 @@ mod diagnostic;
 pub mod distributions;
 mod error;
 mod files;
+pub mod func;
 mod job;
 mod model;
 pub mod nn;

@@ -4,6 +4,7 @@ mod checkpoints;
 mod distributions;
 mod failures;
 mod files;
+mod func;
 mod gradients;
 mod initialisers;
 mod layers;
