@@ -2,7 +2,7 @@
 //!
 //! An optimizer is plain data, made outside any step. It runs inside the compiled step, and its
 //! state belongs to the [`Model`](crate::Model), under the optimizer's name. Options and defaults
-//! are those of `torch.optim`.
+//! are those of `torch.optim`. Only [`Lbfgs`] runs outside the step.
 //!
 //! ```
 //! use graphc::{nn, optim};
@@ -13,10 +13,12 @@
 //! ```
 
 mod algorithms;
+mod lbfgs;
 mod optimizer;
 mod schedule;
 
 pub use self::algorithms::{Adam, AdamW, RmsProp, Sgd};
+pub use self::lbfgs::{Descent, Lbfgs};
 pub use self::optimizer::Optimizer;
 pub use self::schedule::Schedule;
 use crate::trace::effect;

@@ -8,6 +8,7 @@ mod func;
 mod gradients;
 mod initialisers;
 mod layers;
+mod lbfgs;
 mod methods;
 mod optimizers;
 mod steps;
