@@ -11,6 +11,7 @@ mod layers;
 mod lbfgs;
 mod methods;
 mod optimizers;
+mod sizes;
 mod steps;
 
 use std::collections::BTreeMap;
