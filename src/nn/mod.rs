@@ -6,6 +6,7 @@
 
 mod attention;
 mod conv;
+mod field;
 mod linear;
 mod loaded;
 mod module;
@@ -13,8 +14,12 @@ mod norm;
 mod recurrent;
 mod simple;
 
+pub use graphc_derive::Module;
+
 pub use self::attention::MultiheadAttention;
 pub use self::conv::{Conv2d, ConvTranspose2d};
+#[doc(hidden)]
+pub use self::field::Field;
 pub use self::linear::{Linear, Mlp};
 pub use self::loaded::Loaded;
 pub use self::module::Module;

@@ -4,12 +4,13 @@ use crate::{Param, State};
 
 /// Something that has variables: a layer, a network of your own, or a single variable.
 ///
-/// List its parts, and it can be given to an optimizer and loaded from PyTorch's weights. Its
+/// Derive it, or list its [parts](Self::parts) by hand, and it can be given to an optimizer and loaded from PyTorch's weights. Its
 /// `forward` is an ordinary method with whatever arguments it needs.
 ///
 /// ```
 /// use graphc::{Tensor, nn};
 ///
+/// #[derive(nn::Module)]
 /// struct Residual {
 ///     name: String,
 ///     norm: nn::LayerNorm,
@@ -29,13 +30,18 @@ use crate::{Param, State};
 ///     }
 /// }
 ///
-/// impl nn::Module for Residual {
-///     fn parts(&self) -> Vec<&dyn nn::Module> {
-///         vec![&self.norm, &self.fc]
-///     }
-/// }
-///
 /// assert_eq!(nn::Module::params(&Residual::new("block", 8))[2].name(), "block.fc.weight");
+/// ```
+///
+/// A field that is neither a module nor a number, a `bool` or a string needs `#[module(skip)]`:
+///
+/// ```compile_fail,E0277
+/// struct Head(graphc::nn::Linear);
+///
+/// #[derive(graphc::nn::Module)]
+/// struct Net {
+///     head: Head, // its parameters would never be trained
+/// }
 /// ```
 pub trait Module {
     /// The modules and variables that it holds directly.
@@ -94,6 +100,17 @@ impl<M: Module, const N: usize> Module for [M; N] {
         each(self)
     }
 }
+
+macro_rules! tuples {
+    ($(($($ty:ident $index:tt),+))*) => {$(
+        impl<$($ty: Module),+> Module for ($($ty,)+) {
+            fn parts(&self) -> Vec<&dyn Module> {
+                vec![$(&self.$index),+]
+            }
+        }
+    )*};
+}
+for_tuples!(tuples);
 
 fn each<M: Module>(modules: &[M]) -> Vec<&dyn Module> {
     modules.iter().map(|module| module as &dyn Module).collect()

@@ -10,6 +10,7 @@ mod initialisers;
 mod layers;
 mod lbfgs;
 mod methods;
+mod modules;
 mod optimizers;
 mod sizes;
 mod steps;
