@@ -4,7 +4,9 @@ Importing this package does not import torch.
 """
 
 from graphc._compiling import compile
+from graphc._check.block import check
+from graphc._diagnostic import CheckError, Diagnostic, Report
 from graphc._errors import Error, StepWarning
 from graphc._native import __version__
 
-__all__ = ["Error", "StepWarning", "__version__", "compile"]
+__all__ = ["CheckError", "Diagnostic", "Error", "Report", "StepWarning", "__version__", "check", "compile"]

@@ -1,7 +1,50 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 __version__: str
+
+# src/check
+
+BY_HAND: str
+NO_GRAD: str
+
+class Transcript:
+    def stack(self, caller: int | None, function: int, at: tuple[str, int, int, int], in_library: bool) -> int: ...
+    def param(
+        self, name: str, shape: Sequence[int], stack: int, library_module: int | None, had_gradient: bool
+    ) -> int: ...
+    def call(
+        self,
+        stack: int,
+        what: tuple[str, str, bool, bool],
+        result: tuple[Sequence[int], bool, str | None],
+        inputs: list[tuple[int, int, bool]],
+        saved: list[int | None] | None,
+    ) -> int: ...
+    def overwrite(self, stack: int, operation: str, saved: list[int]) -> None: ...
+    def run(
+        self,
+        stack: int,
+        root: int,
+        targets: list[int] | None,
+        how: tuple[bool, bool, bool],
+        raised: tuple[str, str] | None,
+    ) -> None: ...
+    def optimizer(self, name: str, groups: list[list[int]], stack: int) -> int: ...
+    def step(self, stack: int, optimizer: int) -> None: ...
+    def access(self, stack: int, effect: str, params: list[int]) -> None: ...
+    def assign(self, stack: int, param: int, value: int) -> None: ...
+    def holder(
+        self, value: int, path: str, container: tuple[str, int] | None, stored: tuple[int, str] | None
+    ) -> None: ...
+    def check(
+        self,
+        is_whole: bool,
+        gives_warnings: bool,
+        denies_warnings: bool,
+        read: Callable[[str], str],
+        spell: Callable[[list[Any]], list[tuple[str, int, int, int, str]]],
+    ) -> list[dict[str, Any]]: ...
 
 # src/command.rs
 

@@ -3,6 +3,7 @@
 
 #![cfg(feature = "extension")]
 
+mod check;
 mod command;
 mod compile;
 mod error;
@@ -12,6 +13,7 @@ use pyo3::prelude::*;
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    check::register(module)?;
     command::register(module)?;
     compile::register(module)?;
     Ok(())

@@ -11,7 +11,9 @@ use super::options::{Deny, Input};
 /// Find freed buffers, broken gradients and other mistakes, without data
 #[derive(Args)]
 #[command(
-    after_help = "Examples:\n  graphc check step.gir\n  graphc check step.gir --eager --json"
+    after_help = "Examples:\n  graphc check step.gir\n  graphc check step.gir --eager --json\n  \
+                  graphc check [--json] [--watch N] [--wait SECONDS] train.py [ARG ...]\n\n\
+                  A .py file is really run, by the Python package. What follows its name is its own."
 )]
 pub struct Check {
     #[command(flatten)]

@@ -12,6 +12,7 @@ mod inspect;
 mod options;
 mod pack;
 mod paths;
+mod python;
 mod ranks;
 mod report;
 mod resume;
@@ -26,6 +27,7 @@ use self::failure::Outcome;
 pub use self::options::parse_bytes;
 
 const EXAMPLES: &str = "Examples:
+  graphc check train.py --epochs 1       Run a PyTorch script, and find its mistakes
   graphc check step.gir                  Find broken gradients, with no data
   graphc plan step.gir --budget 64MiB    See the memory that a step needs
   graphc run step.gir --data train.safetensors --steps 1000 --out trained.safetensors
@@ -71,6 +73,9 @@ enum Command {
 pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
     let args: Vec<OsString> = args.into_iter().collect();
     let wants_json = args.iter().any(|argument| argument == "--json");
+    if python::names_script(&args) {
+        return python::hand_over(&args).unwrap_or_else(|failure| failure.tell(wants_json));
+    }
     match Cli::try_parse_from(args) {
         Ok(cli) => perform(cli.command).map_or_else(|failure| failure.tell(wants_json), |()| 0),
         // `--help` and `--version` come here too.

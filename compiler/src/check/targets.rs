@@ -99,7 +99,9 @@ impl Checker<'_> {
                 .caption("every way to the target has a flat derivative");
         let at = flow.span(culprit);
         let warning = match (is_higher, is_recorded) {
-            (true, true) => warning.label(at.clone(), "only the sign or order of this counts"),
+            (true, true) => {
+                warning.label(at.clone(), "the first derivative depends on this only in steps")
+            }
             (true, false) => {
                 warning.label(at.clone(), format!("`{operation}` is straight between its kinks"))
             }

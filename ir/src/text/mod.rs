@@ -23,7 +23,7 @@ pub(crate) use self::place::bytes_of;
 pub use self::print::{print, print_with_origins};
 pub use self::read::parse;
 pub use self::rewrite::apply;
-pub(crate) use self::rewrite::splices;
+pub use self::rewrite::splices;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::span::Span;
 

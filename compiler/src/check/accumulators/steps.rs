@@ -134,8 +134,8 @@ impl Checker<'_> {
                 _ => warning
                     .label(span.clone(), "the gradient from here is zeroed before this `step`"),
             };
-        } else if let Some(blockage) =
-            self.blockage(backwards().map(|pass| pass.root), |node| node == param)
+        } else if let Some(blockage) = self
+            .blockage(backwards().map(|pass| pass.root), |node| params.binary_search(&node).is_ok())
         {
             warning = self.unblock(warning, &blockage);
         } else if let Some(unheld) = self.never_applied(accumulators) {

@@ -48,11 +48,10 @@ impl<'a> History<'a> {
         for (step, program) in self.steps.iter().enumerate() {
             let mut nodes = Vec::with_capacity(program.declarations.len());
             for id in program.declaration_ids() {
-                let node = (program[id].kind != DeclKind::Input).then(|| {
-                    *by_name
-                        .entry(&program[id].name)
-                        .or_insert_with(|| self.push_declared(step, id))
-                });
+                // Two tensors of one recording may have had the same name.
+                let name = (&program[id].name, (self.steps.len() == 1).then_some(id));
+                let node = (program[id].kind != DeclKind::Input)
+                    .then(|| *by_name.entry(name).or_insert_with(|| self.push_declared(step, id)));
                 nodes.push(Declared { variable: node, reads: None });
             }
             self.declared.push(nodes);

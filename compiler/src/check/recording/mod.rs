@@ -36,7 +36,9 @@ pub struct Recording {
     /// Indexed by [`Span::stack`].
     pub stacks: Vec<Stack>,
     /// Numbers the modules of installed packages, for the parameters within one.
-    pub library_modules: FxHashMap<DeclId, u32>,
+    pub library_modules: FxHashMap<DeclId, usize>,
+    /// The parameters that an optimizer was seen to find a gradient for, wherever that came from.
+    pub with_gradient: Vec<DeclId>,
     /// Whether the script came to its end.
     pub is_whole: bool,
 }
@@ -44,7 +46,7 @@ pub struct Recording {
 #[derive(Clone, Debug, Default)]
 pub struct Stack {
     /// The user's frames, outermost first, each with a number for its function.
-    pub frames: Vec<(u32, Span)>,
+    pub frames: Vec<(usize, Span)>,
     /// Whether it was an installed package that made the call, for reasons of its own.
     pub in_library: bool,
 }
@@ -124,7 +126,8 @@ impl Recording {
         }
     }
 
-    /// The parts of a library's module that the script leaves unused, such as BERT's pooler.
+    /// The parts of a library's module that the script leaves unused, such as BERT's pooler, and the
+    /// parameters that get a gradient out of sight.
     pub(super) fn spare_parts(
         &self,
         flow: &Flow<'_>,
@@ -133,7 +136,8 @@ impl Recording {
         let parts = || self.library_modules.iter().map(|(&id, at)| (flow.variable(0, id), at));
         let trained: FxHashSet<_> =
             parts().filter(|&(param, _)| is_filled(param)).map(|(_, module)| module).collect();
-        parts().filter(|(_, module)| trained.contains(module)).map(|(param, _)| param).collect()
+        let unused = parts().filter(|(_, module)| trained.contains(module)).map(|(param, _)| param);
+        unused.chain(self.with_gradient.iter().map(|&id| flow.variable(0, id))).collect()
     }
 }
 
