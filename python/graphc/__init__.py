@@ -3,8 +3,8 @@
 Importing this package does not import torch.
 """
 
-from graphc._compiling import compile
 from graphc._check.block import check
+from graphc._compiling import compile
 from graphc._diagnostic import CheckError, Diagnostic, Report
 from graphc._errors import Error, StepWarning
 from graphc._native import __version__

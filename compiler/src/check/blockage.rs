@@ -68,6 +68,9 @@ impl Checker<'_> {
         for stop in stops.iter().take(2) {
             let message = match is_detach(stop) {
                 true => format!("the gradient of {param} is cut here"),
+                false if self.is_recorded_gradient(*stop) => {
+                    "this gives a gradient without a history".into()
+                }
                 false => format!("no gradient passes through `{}`", flow.operation_name(*stop)),
             };
             found = found.label(flow.span(*stop).clone(), message);

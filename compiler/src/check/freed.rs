@@ -61,7 +61,11 @@ impl Checker<'_> {
         let needs = BTreeSet::from_iter(earlier).into_iter().take(MAX_EDITED_PASSES + 1);
         freed.needs.push(needs.collect());
         if !gone.is_empty() && !self.has_told(Code::FreedGraph, pass.site) {
-            let error = self.describe_freed(freed, index, &gone);
+            let error = match self.recording {
+                Some(_) => self.describe_shared(freed, index, route, &gone),
+                None => self.describe_freed(freed, index, &gone),
+            };
+            let error = too_late(error, pass);
             let error = self.mend_freed(error, freed, index, &gone);
             self.report(pass.site, error);
         }
@@ -108,7 +112,7 @@ impl Checker<'_> {
             }
         };
         let language = error.span.language;
-        let why = match freer.retain_graph.filter(|_| self.recording.is_none()) {
+        let why = match freer.retain_graph {
             Some(_) => format!("freed here, by `{}`", language.spell(&Idiom::Retain(false))),
             None => "PyTorch frees it here".into(),
         };
@@ -119,12 +123,39 @@ impl Checker<'_> {
             let operations = agree(more, "operation", "operations");
             error = error.note(format!("it goes through {} more freed {operations}", more.len()));
         }
-        if pass.retain_graph == Some(true) {
-            let retain = language.spell(&Idiom::Retain(true));
-            error =
-                error.note(format!("`{retain}` here is too late: it must be on the earlier pass"));
-        }
         error
+    }
+
+    /// In a script, the operation that saves is deep in some module. What its author knows is the
+    /// variable that both passes go through.
+    fn describe_shared(
+        &self,
+        freed: &Freed,
+        index: usize,
+        route: &Route,
+        gone: &[NodeId],
+    ) -> Diagnostic {
+        let (flow, pass, last) = (self.flow, &self.flow.passes[index], gone[gone.len() - 1]);
+        let mut shared = FxHashSet::from_iter([last]);
+        for &node in route.nodes.iter().filter(|node| freed.by[node.index()].is_some()) {
+            if flow.inner_sources(node).any(|source| shared.contains(&source)) {
+                shared.insert(node);
+            }
+        }
+        let node = shared
+            .into_iter()
+            .max_by_key(|&node| (flow.name(node).is_some(), node))
+            .unwrap_or(last);
+        let (first, _) = freed.by[last.index()].expect("what is gone has been freed");
+        let (freer, name) = (&flow.passes[first as usize], flow.describe(node));
+        let (this, that) = (pass.name(), freer.name());
+        let message =
+            format!("this `{this}` goes through {name}, whose graph an earlier `{that}` freed");
+        let error = Diagnostic::new(Code::FreedGraph, flow.span_at(pass.site).clone(), message)
+            .caption("PyTorch stops here, with \"backward through the graph a second time\"")
+            .label(flow.span(node).clone(), format!("{name} is computed once, for both passes"))
+            .label(flow.span_at(freer.site).clone(), "this frees what its derivative needs");
+        self.label_caller(error, flow.span(node), "through this call")
     }
 
     fn mend_freed(
@@ -301,5 +332,15 @@ impl Checker<'_> {
             lost,
             changes_learning,
         })
+    }
+}
+
+fn too_late(error: Diagnostic, pass: &Pass) -> Diagnostic {
+    let retain = error.span.language.spell(&Idiom::Retain(true));
+    match pass.retain_graph {
+        Some(true) => {
+            error.note(format!("`{retain}` here is too late: it must be on the earlier pass"))
+        }
+        _ => error,
     }
 }

@@ -64,7 +64,8 @@ impl Checker<'_> {
         };
         let (span, made) = (flow.span(node), flow.span(column.to));
         // `a[:, None] - b` is how one asks for all pairs.
-        let is_made_a_column = flow.ty(flow.origin(column.to)).rank() == 1;
+        let is_made_a_column = flow[column.to].kind == Kind::Rearrange
+            && flow.inner_edges(column.to).iter().all(|edge| flow.ty(edge.to).rank() == 1);
         let both_train = flow.facts(column.to).trains && flow.facts(row).trains;
         let is_meant = flow[node].kind == Kind::Subtract
             && is_made_a_column

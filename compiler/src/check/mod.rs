@@ -156,7 +156,18 @@ impl Checker<'_> {
         }
         if let Some(recording) = self.recording {
             let Some(judged) = recording.judge(site, diagnostic) else { return };
-            if !self.told.insert((judged.code, self.flow.span_at(site).stack)) {
+            let key = (judged.code, self.flow.span_at(site).stack);
+            if !self.told.insert(key) {
+                // PyTorch may refuse a later run of a line, and that makes the warning an error.
+                let is_it = |(at, told): &&mut (Site, Diagnostic)| {
+                    (told.code, self.flow.span_at(*at).stack) == key
+                };
+                if judged.is_error()
+                    && let Some(told) =
+                        self.found.iter_mut().find(is_it).filter(|told| !told.1.is_error())
+                {
+                    *told = (site, judged);
+                }
                 return;
             }
             diagnostic = judged;

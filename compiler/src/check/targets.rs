@@ -125,8 +125,10 @@ impl Checker<'_> {
             false => name.clone(),
         };
         let message = format!("{} does not depend on {names}", flow.describe(pass.root));
-        let caption =
-            format!("so {} zero", agree(unused, "that gradient is", "those gradients are"));
+        let caption = match self.recording {
+            Some(_) => "PyTorch stops here".into(),
+            None => format!("so {} zero", agree(unused, "that gradient is", "those gradients are")),
+        };
         let mut warning =
             Diagnostic::new(Code::UnusedTarget, span.clone(), message).caption(caption);
 
@@ -151,6 +153,9 @@ impl Checker<'_> {
             warning = warning
                 .label(flow.span(target).clone(), label)
                 .help("aim at the very tensor that the value was computed from");
+        }
+        if self.recording.is_some() && !flow.facts(pass.root).has_history {
+            return self.report(pass.site, warning);
         }
         let how = spelled(span, &Idiom::AllowUnused);
         let allow = Change::Keyword("allow_unused", Some(span.language.flag(true).into()));

@@ -61,7 +61,7 @@ class Calls(TorchFunctionMode):
         try:
             with torch._C.DisableTorchFunction():
                 return note(*arguments)
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001
             self._log.gap = self._log.gap or f"graphc could not follow `{function.name}` ({error!r})"
             return None
 
@@ -95,7 +95,11 @@ class Calls(TorchFunctionMode):
         return [(tensor, self._graph.value(tensor), _version(tensor)) for tensor in tensors]
 
     def _after(
-        self, function: Function, before: list[tuple[torch.Tensor, Value | None, int]], numbers: list[Value], result: Any
+        self,
+        function: Function,
+        before: list[tuple[torch.Tensor, Value | None, int]],
+        numbers: list[Value],
+        result: Any,
     ) -> None:
         log = self._log
         # Aliases share a version, and a `.data` has its own.
@@ -187,7 +191,9 @@ class Calls(TorchFunctionMode):
                 value.inputs.append((source, CUT if source.has_history else GENERAL))
         listed = set(values)
         value.inputs += [item for item in flowing.items() if item[0] not in listed]
-        value.is_blend = function.kind in _STRUCTURAL and all(source.is_blend for source in values)
+        if function.kind in _STRUCTURAL:
+            value.is_blend = all(source.is_blend for source in values)
+            value.from_gradient = any(source.from_gradient for source in values)
         self._graph.note_saved(value, saved, [*operands, (tensor, value)])
         if function.kind == "add" and not value.shape:
             self._note_total(value)

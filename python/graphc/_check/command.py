@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import builtins
 import dataclasses
+import functools
 import json
 import os
 import sys
@@ -12,6 +13,7 @@ import threading
 import time
 import traceback
 import types
+import warnings
 from typing import TYPE_CHECKING, Any
 
 from graphc import _frames, _torch
@@ -42,7 +44,9 @@ def _parser() -> argparse.ArgumentParser:
         description="Runs a PyTorch script for real, watches it train, and reports its mistakes.",
         allow_abbrev=False,
     )
-    parser.add_argument("--json", action="store_true", help="print one JSON object; the script prints to standard error")
+    parser.add_argument(
+        "--json", action="store_true", help="print one JSON object; the script prints to standard error"
+    )
     parser.add_argument("--deny", choices=["warnings"], help="fail on any warning that is not allowed at its line")
     parser.add_argument("--watch", type=_positive, metavar="N", help="watch N updates, however long they take")
     parser.add_argument(
@@ -95,10 +99,11 @@ class _Run:
         self._watch = Watch(sys._getframe(), path, options.watch, self._stop)
         threading.Thread(target=self._keep_time, daemon=True).start()
         threading.excepthook = self._thread_failed
+        warnings.showwarning = functools.partial(self._show_warning, warnings.showwarning)
         failure: BaseException | None = None
         with self._watch:
             try:
-                exec(compile(text, path, "exec", dont_inherit=True), vars(self._module))
+                exec(compile(text, path, "exec", dont_inherit=True), vars(self._module))  # noqa: S102
                 for thread in threading.enumerate():
                     if not thread.daemon and thread is not threading.current_thread():
                         thread.join()
@@ -116,8 +121,16 @@ class _Run:
         if failure.exc_type is not _Stop:
             threading.__excepthook__(failure)
 
+    def _show_warning(self, show: Any, message: Any, category: Any, file: str, line: int, *rest: Any) -> None:
+        """Torch blames the frame that called it, which is now an observer's."""
+        if file.startswith(_frames.OWN):
+            place = self._watch.log.stacks.here().place
+            file, line = place.file, place.position.line
+        show(message, category, file, line, *rest)
+
     def _stop(self) -> None:
-        self._stopped = self._stopped or (time.monotonic(), "graphc stopped the script there; `--watch N` watches N updates.")
+        reason = "graphc stopped the script there; `--watch N` watches N updates."
+        self._stopped = self._stopped or (time.monotonic(), reason)
         raise _Stop
 
     def _keep_time(self) -> None:

@@ -6,6 +6,7 @@ import ast
 import re
 import textwrap
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 from graphc._check.source import File, Files, position
@@ -238,7 +239,7 @@ class Speller:
         block = site.file.block(site.statement)
         exits = (ast.Return, ast.Break, ast.Continue)
         later = block[block.index(site.statement) :]
-        last = next((a for a, b in zip(later, later[1:]) if any(isinstance(n, exits) for n in ast.walk(b))), later[-1])
+        last = next((a for a, b in pairwise(later) if any(isinstance(n, exits) for n in ast.walk(b))), later[-1])
         return site.below(last, f"{path} = {forms[kind].format(path, detach)}")
 
     def move_into_loop(self, stack: Stack, target: int) -> list[Splice]:
@@ -259,7 +260,9 @@ class Speller:
         site = self._site(stack)
         match site.node:
             case ast.AugAssign(target=ast.Name() | ast.Attribute() as target, op=operator, value=value):
-                return site.rewrite(site.node, f"{ast.unparse(target)} = {ast.unparse(ast.BinOp(target, operator, value))}")
+                return site.rewrite(
+                    site.node, f"{ast.unparse(target)} = {ast.unparse(ast.BinOp(target, operator, value))}"
+                )
             case ast.Call(keywords=[*_, ast.keyword(arg="inplace", value=value)]):
                 return site.rewrite(value, "False")
             case ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr=old) as method) if old.endswith("_"):

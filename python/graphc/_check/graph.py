@@ -50,7 +50,7 @@ class Graph:
         return self._log.constants.get(tensor)
 
     def known(self, tensor: torch.Tensor) -> Value | None:
-        node = tensor.grad_fn
+        node: Any = tensor.grad_fn
         outputs: dict[int, Value] | None = None if node is None else node.metadata.get(self)
         if outputs is None:
             return None
@@ -72,7 +72,7 @@ class Graph:
         """For a custom `Function`, TorchScript, or a view whose base was written since."""
         made = self._log.constants.get(tensor)
         stack = self._log.stacks.here() if made is None else made.stack
-        value = Value(_facts(type(node))[0], stack, shape_of(tensor), has_history=True)
+        value = Value(_facts(node.__class__)[0], stack, shape_of(tensor), has_history=True)
         inputs, saved = self.claim(tensor, value, reads_saved=not self._log.had_saved_tensor_hooks)
         value.inputs, value.is_view = list(inputs.items()), tensor._base is not None and value.saved is None
         self.note_saved(value, saved, [(tensor, value)])
@@ -86,10 +86,15 @@ class Graph:
         outputs = root.metadata[self] = {tensor.output_nr: value}
         flat: list[tuple[Any, int]] = []
         edges: list[tuple[Any, int]] = []
+        # A node that saves nothing stays unclaimed. A higher derivative that reads the `weight.t()`
+        # within a `linear` then leads to the weight, and not to the result.
+        passed: dict[int, Any] = {}
 
         def enter(node: Any, slope: int) -> None:
-            _, fields, first_flat = _facts(type(node))
+            _, fields, first_flat = _facts(node.__class__)
+            passed[id(node)] = node
             if fields is not None:
+                node.metadata[self] = outputs
                 value.saved = []
                 saved.extend(_unpack(node, fields) if reads_saved else ())
             following = node.next_functions
@@ -103,15 +108,14 @@ class Graph:
         for slope in GENERAL, FLAT:
             while edges:
                 node, output = edges.pop()
-                if node is None:
+                if node is None or id(node) in passed:
                     continue
                 if type(node).__name__ == "AccumulateGrad":
                     leaf = self._log.leaf(node.variable)
                     inputs.setdefault(leaf.use or leaf, slope)
                 elif (known := node.metadata.get(self)) is None:
-                    node.metadata[self] = outputs
                     enter(node, slope)
-                elif known is not outputs:
+                else:
                     inputs.setdefault(known.get(output) or next(iter(known.values())), slope)
             edges.extend(flat)
         value.is_stand_in = any(source.is_stand_in for source in inputs)
@@ -129,7 +133,8 @@ class Graph:
             if owner is None and tensor.requires_grad:
                 owner = self.known(tensor) or log.leaves.get(tensor if tensor._base is None else tensor._base)
             if memory is not None and owner is not None:
-                owner = owner.alias_of or owner
+                # Another result of the same call goes through this one.
+                owner = owner.alias_of or (value if owner.time > value.time else owner)
                 value.saved.append(None if owner is value else owner)
                 if not memory.saved or memory.saved[-1] is not owner:
                     memory.saved.append(owner)

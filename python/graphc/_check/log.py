@@ -38,6 +38,7 @@ class Log:
         self.gap: str | None = None
         """Why the log is not complete."""
         self._run: tuple[Place | None, int] = None, 0
+        self._last_rebound = 0
         self._open: dict[str, Access] = {}
 
     def add(self, event: Event) -> None:
@@ -90,6 +91,9 @@ class Log:
                 inputs: list[tuple[Value, int]] = [(leaf, GENERAL), (origin, GENERAL)]
                 leaf.use = Value("requires_grad_", stack, shape, has_history=True, inputs=inputs, is_view=True)
                 leaf.use.alias_of = leaf
+            # `w = (w - rate * w.grad).detach().requires_grad_()` is an update too.
+            if origin is not None and origin.from_gradient and self._last_rebound != self.passes:
+                self.updates, self._last_rebound = self.updates + 1, self.passes
             self.leaves.set(tensor, leaf)
         return leaf
 

@@ -14,7 +14,7 @@ from torch import nn
 
 from graphc._check.graph import Graph
 from graphc._check.log import Log
-from graphc._check.values import Holder, Leaf, Optimizer, tick
+from graphc._check.values import Holder, Leaf, Optimizer, Value, tick
 
 _MAX_OBJECTS = 50_000
 _MAX_DEPTH = 5
@@ -62,8 +62,10 @@ class Names:
                 kind = type(found.subject)
                 if issubclass(kind, torch.Tensor):
                     self._name_leaf(found, ranks, notes_holders)
-                    if notes_holders and (value := self._known(found.subject)) is not None:
+                    if (value := self._known(found.subject)) is not None and notes_holders:
                         log.holders.append(Holder(value, found.path, found.container, stack, time))
+                    if (value := value or log.constants.get(found.subject)) is not None:
+                        value.name = value.name or found.path
                 elif issubclass(kind, torch.optim.Optimizer):
                     optimizers.setdefault(self._log.optimizers.get(found.subject), []).append(found)
                 elif not issubclass(kind, _OPAQUE) and id(found.subject) not in seen:
@@ -77,7 +79,7 @@ class Names:
                 fitting = [found for found in names if found.container or not is_listed]
                 optimizer.name = min(fitting, key=lambda found: found.path in arguments).path
 
-    def _known(self, tensor: torch.Tensor) -> Any:
+    def _known(self, tensor: torch.Tensor) -> Value | None:
         try:
             return self._graph.known(tensor)
         except RuntimeError:
@@ -87,7 +89,7 @@ class Names:
     def _name_leaf(self, found: _Found, ranks: dict[Leaf, int], is_training: bool) -> None:
         # A loop's variable still holds the last parameter, and is a poor name for it.
         leaf, rank = self._log.leaves.get(found.subject), 2 if found.in_module else found.container is not None
-        if leaf is not None and rank > ranks.get(leaf, -1):
+        if leaf is not None and rank > ranks.get(leaf, -1) and (self._log.is_on or leaf.name is None):
             leaf.name, ranks[leaf] = found.path, rank
             leaf.library_module = found.library_module if is_training else None
 

@@ -141,7 +141,8 @@ class Passes:
         for gradient in gradients:
             value = Value("grad", event.stack, shape_of(gradient), from_gradient=True, is_stand_in=True)
             if gradient.requires_grad:
-                value.has_history, value.inputs = True, [(root, GENERAL) for root in event.roots]
+                sources = [source for source in (*event.roots, *(event.targets or ())) if source.has_history]
+                value.has_history, value.inputs = True, [(source, GENERAL) for source in sources]
                 self._log.leaf(gradient).use = value
             else:
                 self._log.constants.set(gradient, value)

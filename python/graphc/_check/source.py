@@ -152,7 +152,11 @@ def catches(frame: FrameType) -> bool:
     node = file.node(_frames.position(frame.f_code, frame.f_lasti))
     tries = [outer for outer in file.ancestors(node) if isinstance(outer, ast.Try)] if node else []
     return any(
-        (handler.type is None or "RuntimeError" in ast.unparse(handler.type) or ast.unparse(handler.type) == "Exception")
+        (
+            handler.type is None
+            or "RuntimeError" in ast.unparse(handler.type)
+            or ast.unparse(handler.type) == "Exception"
+        )
         and not any(isinstance(inner, ast.Raise) for inner in ast.walk(handler))
         for attempt in tries
         for handler in attempt.handlers

@@ -77,8 +77,8 @@ class Stacks:
 
     def frames(self) -> list[FrameType]:
         """Innermost first, down to where watching began."""
-        frames, frame = [], sys._getframe(1)
-        current: FrameType | None = frame
+        frames = []
+        current: FrameType | None = sys._getframe(1)
         while current is not None and current is not self._base:
             frames.append(current)
             current = current.f_back
@@ -106,14 +106,16 @@ class Stacks:
     def _intern(self, frames: list[FrameType]) -> Stack:
         self._codes.update((id(frame.f_code), frame.f_code) for frame in frames)
         frames = [frame for frame in frames if not frame.f_code.co_filename.startswith(_frames.OWN)] or frames
-        key = tuple((id(frame.f_code), self._position(frame)) for frame in frames)
+        users = [frame for frame in frames if self.is_users(frame.f_code.co_filename)] or frames[-1:]
+        inner = frames[: frames.index(users[0])]
+        # How a library got to one of the user's functions, such as a closure, makes no difference.
+        key = tuple((id(frame.f_code), self._position(frame)) for frame in inner + users)
         if key not in self._by_positions:
-            users = [frame for frame in frames if self.is_users(frame.f_code.co_filename)] or frames[-1:]
             place = None
             for frame in reversed(users):
                 place = self.place(place, frame.f_code, self._position(frame))
             assert place is not None
-            within = [frame.f_code for frame in frames[: frames.index(users[0])]]
+            within = [frame.f_code for frame in inner]
             self._by_positions[key] = Stack(
                 place,
                 is_direct=not within,

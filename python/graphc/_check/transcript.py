@@ -27,17 +27,14 @@ class _Writer:
         self._optimizers: dict[Optimizer | tuple[Leaf, ...], int] = {}
         self._assigned: dict[Stack, str | None] = {}
         self._readers: dict[Value, list[Value]] = defaultdict(list)
-        self._held_as: dict[Value, str] = {}
-        self._param_names: set[str] = set()
         self._values = self._reached()
 
     def check(self, is_whole: bool, denies_warnings: bool) -> list[Diagnostic]:
-        for holder in self._holders:
-            self._held_as.setdefault(holder.value, holder.path)
+        leaves = [value for value in self._values if isinstance(value, Leaf)]
         # The latest of several parameters with one name is the one that has it now.
-        for value in reversed(self._values):
-            if isinstance(value, Leaf):
-                self._param(value)
+        owners = {leaf.name: leaf for leaf in leaves}
+        for leaf in leaves:
+            self._param(leaf, is_replaced="." in (leaf.name or "") and owners[leaf.name] is not leaf)
         holders = sorted(self._holders, key=self._preference)
         timeline: list[Value | Event | Holder] = [*self._values, *self._events, *holders]
         for item in sorted(timeline, key=lambda item: item.time):
@@ -93,13 +90,11 @@ class _Writer:
             reader.run == value.run and reader.stack.place is stack.place for reader in self._readers[value]
         )
         assigned = None if is_inner or value.operation == "input" else self._assigned[stack]
-        return assigned or self._held_as.get(value) or None
+        return assigned or value.name
 
-    def _param(self, leaf: Leaf) -> None:
+    def _param(self, leaf: Leaf, is_replaced: bool) -> None:
         name = leaf.name or self._name(leaf) or f"a parameter of shape {list(leaf.shape)}"
-        if name in self._param_names and "." in name and leaf.name:
-            name += " (replaced)"
-        self._param_names.add(name)
+        name += " (replaced)" if is_replaced else ""
         library = leaf.library_module or (0 if leaf.name is None and leaf.stack.in_library else None)
         self._tensors[leaf] = self._out.param(name, leaf.shape, self._stack(leaf.stack), library, leaf.had_gradient)
 
@@ -107,7 +102,7 @@ class _Writer:
         # A value that was found late is younger than the one that reads it.
         if value not in self._tensors:
             inputs = [(self._tensor(earlier), slope, earlier.has_history) for earlier, slope in value.inputs]
-            saved = None if value.saved is None else [tensor and self._tensor(tensor) for tensor in value.saved]
+            saved = None if value.saved is None else [self._tensor(it) if it else None for it in value.saved]
             what = value.operation, value.kind, value.is_view, value.in_place
             result = value.shape, value.is_float, self._name(value)
             self._tensors[value] = self._out.call(self._stack(value.stack), what, result, inputs, saved)

@@ -47,6 +47,8 @@ class Value:
     """It is made of parameters by sums and scaling alone, as in the update of a target network."""
     is_stand_in: bool = False
     """It comes from the zeros that stand in for a gradient which PyTorch refused."""
+    name: str | None = None
+    """What a search found it under."""
     run: int = 0
     """Shared by the values that one call of the user's made."""
     time: int = field(default_factory=tick)
@@ -60,7 +62,6 @@ class Leaf(Value):
     """A weak reference."""
     use: Value | None = None
     """What a call reads, if this was made from a tensor with a history."""
-    name: str | None = None
     library_module: int | None = None
     is_grad_read: bool = False
     had_gradient: bool = False

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from types import FrameType
-from typing import Any
+from typing import Any, Self
 from unittest.mock import patch
 
 import torch
@@ -67,7 +67,7 @@ class Watch:
         self.is_overdue = False
         """Ends watching at the next call of a torch function."""
 
-    def __enter__(self) -> Watch:
+    def __enter__(self) -> Self:
         global _current
         if _current is not None:
             raise Error("this code is being checked already: `graphc.check` cannot be nested")
@@ -119,7 +119,7 @@ class Watch:
                 with self._calls:
                     run()
 
-            setattr(thread, "run", watched_run)
+            thread.run = watched_run  # type: ignore[method-assign]
             start(thread)
 
         return watched_start

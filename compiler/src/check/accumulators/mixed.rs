@@ -82,6 +82,13 @@ impl Checker<'_> {
             warning =
                 warning.fix(format!("keep the other `backward` to its own parameters{how}"), edits);
         }
+        // In a script, stepping earlier is the larger change, since the other loss must move too.
+        if self.recording.is_some()
+            && !foreign_before.is_empty()
+            && own_before.first() < foreign_before.first()
+        {
+            warning.helps.reverse();
+        }
         if foreign.len().max(own.len()) >= MAX_HELD {
             warning.helps.iter_mut().for_each(|help| help.edits.clear());
         }

@@ -95,8 +95,8 @@ impl<'a> Accumulators<'a> {
         let mut spare = steps::unused_biases(history, &events);
         if let Some(recording) = recording {
             follower.merge_repeats(&events, &updates);
-            let is_filled = |param: NodeId| events[param.index()].iter().any(Event::fills);
-            spare.extend(recording.spare_parts(history, is_filled));
+            spare
+                .extend(recording.spare_parts(history, |param| !updates[param.index()].is_empty()));
         }
         Ok(Self {
             filled,

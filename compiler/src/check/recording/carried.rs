@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 
 use graphc_ir::diagnostic::{Change, Code, Diagnostic, Edit};
+use graphc_ir::ops::autograd::Kind;
 use graphc_ir::program::{Action, Operand};
 use rustc_hash::FxHashSet;
 
@@ -13,7 +14,7 @@ use super::overwritten::is_assignment;
 use super::{Holder, Recording};
 use crate::check::Checker;
 use crate::check::accumulators::Accumulators;
-use crate::check::history::{NodeId, Search, Site};
+use crate::check::history::{NodeId, Pass, Search, Site};
 use crate::check::words::{agree, list, or_allow};
 
 /// A history that runs through this many earlier iterations is taken to grow for ever.
@@ -51,8 +52,12 @@ impl<'a> Checker<'a> {
         accumulators: &Accumulators<'_>,
         search: &mut Search,
     ) {
-        for (index, pass) in self.flow.passes.iter().enumerate() {
-            let is_refused = recording.raised.contains_key(&pass.site.statement);
+        let is_refused = |pass: &Pass| recording.raised.contains_key(&pass.site.statement);
+        let mut passes: Vec<_> = self.flow.passes.iter().enumerate().collect();
+        // One run of a line that PyTorch refuses says more than all that it lets pass.
+        passes.sort_by_key(|(_, pass)| !is_refused(pass));
+        for (index, pass) in passes {
+            let is_refused = is_refused(pass);
             if self.has_told(Code::CarriedHistory, pass.site) {
                 continue;
             }
@@ -286,7 +291,7 @@ impl<'a> Checker<'a> {
         let alias = flow.name(write).filter(|alias| format!("`{alias}`") != name);
         let found = match (is_assignment(flow.operation_name(write)), alias) {
             (true, _) => found.fix(
-                format!("make {name} anew in each iteration"),
+                format!("make {} anew in each iteration", agree(&writes, name, "them")),
                 writes
                     .iter()
                     .map(|&write| Edit::new(buffer(write), Change::MoveIntoLoop(span.stack))),
@@ -303,16 +308,25 @@ impl<'a> Checker<'a> {
     fn detach_between(&self, found: Diagnostic, crossing: &Crossing<'_>) -> Diagnostic {
         let (flow, Crossing { site, holders, carriers, starved, is_target, .. }) =
             (self.flow, crossing);
-        let cut = |holder: &Option<&Holder>| {
-            let Holder { path, container, stored, .. } = (*holder)?;
-            let change = Change::DetachAfter {
-                path: container.as_ref().map_or(path, |(path, _)| path).clone(),
-                stored: stored.as_ref().map(|(span, _)| span.clone()),
-                requires_grad: *is_target,
-            };
-            Some(Edit::new(flow.span_at(*site), change))
+        let span = flow.span_at(*site);
+        let path = |(&(carrier, _), holder): (&(NodeId, NodeId), &Option<&Holder>)| match holder {
+            Some(Holder { container: Some((path, _)), .. } | Holder { path, .. }) => {
+                Some(path.clone())
+            }
+            None => flow.name(carrier).map(Into::into),
         };
-        let edits: Option<Vec<_>> = holders.iter().map(cut).collect();
+        let paths: Option<Vec<_>> = carriers.iter().zip(holders).map(path).collect();
+        if let (&[(total, _)], Some([path])) = (&carriers[..], paths.as_deref())
+            && (flow[total].kind, flow.ty(total).elements()) == (Kind::Add, 1)
+        {
+            let restart = Edit::new(span, Change::InsertBelow(format!("{path} = 0")));
+            return found.fix(format!("start `{path}` afresh after each pass"), [restart]);
+        }
+        let cut = |(path, holder): (_, &Option<&Holder>)| {
+            let stored = holder.and_then(|holder| Some(holder.stored.as_ref()?.0.clone()));
+            Edit::new(span, Change::DetachAfter { path, stored, requires_grad: *is_target })
+        };
+        let edits = paths.unwrap_or_default().into_iter().zip(holders).map(cut);
         let effect = match &starved[..] {
             [] => "the gradient then stops there".into(),
             params => format!("{} nothing from this loss", flow.then_learn(params)),
@@ -320,6 +334,6 @@ impl<'a> Checker<'a> {
         let (value, it) = (agree(carriers, "value", "values"), agree(carriers, "it", "them"));
         let help =
             format!("to carry only the {value} on, detach {it} between iterations; {effect}");
-        found.fix(help, edits.unwrap_or_default())
+        found.fix(help, edits)
     }
 }

@@ -131,11 +131,11 @@ impl Recording {
     pub(super) fn spare_parts(
         &self,
         flow: &Flow<'_>,
-        is_filled: impl Fn(NodeId) -> bool,
+        is_updated: impl Fn(NodeId) -> bool,
     ) -> Vec<NodeId> {
         let parts = || self.library_modules.iter().map(|(&id, at)| (flow.variable(0, id), at));
         let trained: FxHashSet<_> =
-            parts().filter(|&(param, _)| is_filled(param)).map(|(_, module)| module).collect();
+            parts().filter(|&(param, _)| is_updated(param)).map(|(_, module)| module).collect();
         let unused = parts().filter(|(_, module)| trained.contains(module)).map(|(param, _)| param);
         unused.chain(self.with_gradient.iter().map(|&id| flow.variable(0, id))).collect()
     }

@@ -70,7 +70,8 @@ impl Checker<'_> {
             let help = "write into a copy, or collect the parts in a list and `torch.stack` them";
             error.fix(help, [Edit::new(written, Change::WriteIntoCopy)])
         } else {
-            let help = "make a new tensor: write `a = a + b` for `a += b`, and drop `inplace=True`";
+            let help =
+                "make a new tensor, with `a = a + b` for `a += b`, or without `inplace=True`";
             error.fix(help, [Edit::new(written, Change::OutOfPlace)])
         }
     }
