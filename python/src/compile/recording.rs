@@ -61,8 +61,15 @@ impl Recording {
     fn at(&mut self, file: &str, line: u32, column: u32, length: u32, module: Option<&str>) {
         let file = if *self.span.file == *file { self.span.file.clone() } else { file.into() };
         let module = module.map(Arc::from);
-        self.span =
-            Span { file, line, column, length, module, language: Language::Python, stack: 0 };
+        self.span = Span {
+            file,
+            line,
+            column,
+            length,
+            module,
+            language: Language::Python,
+            ..Span::default()
+        };
     }
 
     fn declare(
