@@ -67,7 +67,7 @@ pub(super) struct Settings {
     pub target: Target,
     pub budget: Option<usize>,
     pub warnings: Warnings,
-    pub cache_limit: usize,
+    pub cache_limit: Option<usize>,
     pub stop_at_nan: bool,
     pub allow_infinity: bool,
     pub poison: bool,
@@ -103,7 +103,7 @@ impl<'a> Builder<'a> {
             target: Target { isa: graphc_compiler::Isa::detect(), threads },
             budget: None,
             warnings: Warnings::default(),
-            cache_limit: 32,
+            cache_limit: None,
             stop_at_nan: false,
             allow_infinity: false,
             poison: false,
@@ -154,9 +154,10 @@ impl<'a> Builder<'a> {
     }
 
     /// How many compiled steps are kept, counting each set of shapes as one. Past that, the one
-    /// that ran longest ago is dropped. The default is 32, and at least one is always kept.
+    /// that is expected to run last is dropped. At least one is always kept. The default starts at 32,
+    /// and grows up to 256 as dropped ones come back.
     pub fn cache_limit(mut self, steps: usize) -> Self {
-        self.settings.cache_limit = steps.max(1);
+        self.settings.cache_limit = Some(steps.max(1));
         self
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Once;
 
+use graphc_compiler::emit::CodeCache;
 use graphc_compiler::{interpret, lower};
 use graphc_ir::graph::{Check, Phase, Rule, SlotKind};
 use graphc_ir::{Graph, TensorType};
@@ -21,6 +22,7 @@ pub(super) struct Machine {
     pub pool: Pool,
     pub arena: Buffer,
     pub store: Store,
+    pub code: CodeCache,
     pub job: Option<Job>,
     /// Whether the ranks have taken rank 0's variables.
     pub is_synchronized: bool,
@@ -77,7 +79,7 @@ impl Compiled {
             (Engine::Interpreted(lowered), places, end)
         } else {
             plan.refuse_if_too_large()?;
-            let mut executable = plan.image()?.load().map_err(Error::emit)?;
+            let mut executable = plan.image_from(&mut machine.code)?.load().map_err(Error::emit)?;
             machine.job.iter().for_each(|job| executable.set_exchange(job.exchange()));
             let (places, bytes) = (executable.tables().outputs.clone(), executable.arena_bytes());
             (Engine::Native(executable), places, bytes)

@@ -77,6 +77,7 @@ impl<'a> Model<'a> {
             pool,
             arena: Buffer::default(),
             store: Store::new(seed),
+            code: Default::default(),
             job: None,
             is_synchronized: false,
         };
@@ -193,11 +194,14 @@ impl<'a> Model<'a> {
         types: impl FnOnce() -> Vec<TensorType>,
     ) -> Result<&Compiled> {
         if !self.cache.promote(|known| known.step == index && suits(&known.arguments)) {
-            let arguments = types();
+            let (arguments, start) = (types(), std::time::Instant::now());
             let plan = self.make_plan(index, &arguments)?;
             self.cache.forget_results();
             let compiled = Compiled::new(index, arguments, plan, &self.settings, &mut self.machine);
-            self.cache.insert(compiled?);
+            let note = self.cache.insert(compiled?, start.elapsed());
+            if let Some(note) = note.filter(|_| self.settings.warnings != Warnings::Hide) {
+                crate::error::notify(&note);
+            }
         }
         Ok(self.cache.latest().expect("it was found or inserted"))
     }

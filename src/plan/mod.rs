@@ -138,6 +138,11 @@ impl Plan {
         emit::image(graph, plan, *target).map_err(Error::emit)
     }
 
+    pub(crate) fn image_from(&self, cache: &mut emit::CodeCache) -> Result<emit::Image> {
+        let Planned { graph, plan, target, .. } = &self.0.planned;
+        cache.image(graph, plan, *target).map_err(Error::emit)
+    }
+
     fn persistent_bytes(&self) -> usize {
         self.graph().slots.iter().fold(0, |bytes, slot| bytes.saturating_add(slot.ty.bytes()))
     }

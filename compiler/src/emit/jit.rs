@@ -1,6 +1,6 @@
 //! Loads machine code into this process.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Module, default_libcall_names};
@@ -32,7 +32,7 @@ impl Drop for Loaded {
 }
 
 /// The kernels may be called until the [`Loaded`] is dropped.
-pub(super) fn load(functions: &[Code], isa: Isa) -> Result<(Vec<Kernel>, Loaded), Error> {
+pub(super) fn load(functions: &[Arc<Code>], isa: Isa) -> Result<(Vec<Kernel>, Loaded), Error> {
     if let Some(lacking) = isa.lacking() {
         return Err(Error::Unsupported(lacking));
     }
@@ -68,7 +68,7 @@ impl Jitted {
     pub fn new(function: &Function) -> Self {
         let isa = function.format.isa;
         let code = Emitter::new(isa).and_then(|mut emitter| emitter.compile(function));
-        let loaded = code.and_then(|code| load(&[code], isa));
+        let loaded = code.and_then(|code| load(&[code.into()], isa));
         let (kernels, _code) = loaded.unwrap_or_else(|error| panic!("{error}"));
         Self { kernel: kernels[0], _code }
     }

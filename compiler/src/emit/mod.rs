@@ -3,6 +3,7 @@
 //! A function becomes bytes that refer to nothing outside themselves, so the same [`Image`] can be
 //! loaded into this process or written to an object file.
 
+mod cache;
 mod clif;
 mod dump;
 mod jit;
@@ -12,6 +13,7 @@ mod tables;
 mod tests;
 mod wide;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
@@ -19,10 +21,11 @@ use graphc_ir::Graph;
 use graphc_runtime::table::Tables;
 use graphc_runtime::{Buffer, OutOfMemory};
 
+pub use self::cache::CodeCache;
 pub use self::dump::{Level, dump};
 pub(crate) use self::jit::Jitted;
 pub use self::object::{Linkage, object};
-use crate::form::Stages;
+use crate::form::Nest;
 use crate::memory::Plan;
 use crate::vector::Function;
 use crate::{Isa, Target, nest};
@@ -56,7 +59,7 @@ pub struct Image {
     target: Target,
     tables: Tables,
     constants: Buffer,
-    functions: Vec<Code>,
+    functions: Vec<Arc<Code>>,
 }
 
 impl Image {
@@ -73,8 +76,8 @@ struct Code {
 }
 
 /// Adds functions to a block of code, and gives their entries in it.
-fn append(block: &mut Vec<u8>, functions: &[Code]) -> Vec<usize> {
-    let append = |code: &Code| {
+fn append(block: &mut Vec<u8>, functions: &[Arc<Code>]) -> Vec<usize> {
+    let append = |code: &Arc<Code>| {
         let start = block.len().next_multiple_of(CODE_ALIGNMENT);
         block.resize(start, 0);
         block.extend_from_slice(&code.bytes);
@@ -86,21 +89,21 @@ fn append(block: &mut Vec<u8>, functions: &[Code]) -> Vec<usize> {
 /// `plan` has passed the verifier, and was made from `graph`.
 pub fn image(graph: &Graph, plan: &Plan, target: Target) -> Result<Image, Error> {
     let (tables, constants) = tables::flatten(graph, plan)?;
-    Ok(Image { target, tables, constants, functions: compile_all(&plan.stages, target)? })
+    Ok(Image { target, tables, constants, functions: compile_all(&plan.stages.nests, target)? })
 }
 
-fn compile_all(stages: &Stages, target: Target) -> Result<Vec<Code>, Error> {
+fn compile_all(nests: &[Arc<Nest>], target: Target) -> Result<Vec<Arc<Code>>, Error> {
     let next = AtomicUsize::new(0);
     let work = || {
         let mut emitter = Emitter::new(target.isa)?;
         let mut compiled = Vec::new();
         loop {
             let index = next.fetch_add(1, Ordering::Relaxed);
-            let Some(nest) = stages.nests.get(index) else { return Ok::<_, Error>(compiled) };
+            let Some(nest) = nests.get(index) else { return Ok::<_, Error>(compiled) };
             compiled.push((index, emitter.compile(&nest::lower(nest, target.isa))?));
         }
     };
-    let threads = target.threads.min(stages.nests.len() / FUNCTIONS_PER_THREAD);
+    let threads = target.threads.min(nests.len() / FUNCTIONS_PER_THREAD);
     let mut compiled = thread::scope(|scope| {
         // A thread that cannot start leaves more to the others.
         let spawn = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
@@ -112,7 +115,7 @@ fn compile_all(stages: &Stages, target: Target) -> Result<Vec<Code>, Error> {
         Ok::<_, Error>(compiled)
     })?;
     compiled.sort_unstable_by_key(|(index, _)| *index);
-    Ok(compiled.into_iter().map(|(_, code)| code).collect())
+    Ok(compiled.into_iter().map(|(_, code)| Arc::new(code)).collect())
 }
 
 /// Hands each function to the emitter that its width calls for.

@@ -1,16 +1,71 @@
 //! Batches whose sizes change.
 
 use std::collections::BTreeSet;
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use graphc::data::{Buckets, GraphBatch, SequenceBatch};
 use graphc::ndarray::{Array2, array};
 use graphc::options::Attention;
-use graphc::{Data, Tensor, keepdim, nn};
+use graphc::{Builder, Data, Model, Tensor, Warnings, keepdim, nn};
 
 use super::{assert_close, assert_mentions, builder};
 
 fn features(rows: usize) -> Array2<f32> {
     Array2::from_shape_fn((rows, 3), |(row, column)| ((row * 3 + column + rows) as f32).sin())
+}
+
+/// How often a step is compiled in each round, which gives it arguments of these lengths.
+fn compiles(settings: fn(Builder<'_>) -> Builder<'_>, rounds: &[Vec<usize>]) -> Vec<usize> {
+    let traces = AtomicUsize::new(0);
+    let mut model = settings(Model::builder().threads(1).warnings(Warnings::Hide));
+    let count = model.step(|x: Tensor| {
+        traces.fetch_add(1, Relaxed);
+        x.sum(..)
+    });
+    let mut model = model.build().unwrap();
+    let mut round = |lengths: &Vec<usize>| {
+        for &length in lengths {
+            assert_eq!(
+                model.run(count, &vec![1i64; length]).unwrap().scalar::<i64>(),
+                length as i64
+            );
+        }
+        traces.swap(0, Relaxed)
+    };
+    rounds.iter().map(&mut round).collect()
+}
+
+#[test]
+fn shapes_in_rotation_come_to_be_kept() {
+    assert_eq!(compiles(|model| model, &vec![Vec::from_iter(1..=40); 3]), [40, 8, 0]);
+    // Under a limit, only about as many as do not fit are compiled again.
+    let limited = compiles(|model| model.cache_limit(8), &vec![Vec::from_iter(1..=9); 6]);
+    assert!(limited[3..].iter().all(|&count| count <= 2), "{limited:?}");
+}
+
+#[test]
+fn shapes_that_come_once_do_not_push_out_one_that_comes_back() {
+    let round = |round: usize| [1].into_iter().chain(round * 10..round * 10 + 6).collect();
+    let rounds = [vec![1, 2, 1], round(1), round(2), round(3)];
+    assert_eq!(compiles(|model| model.cache_limit(4), &rounds)[3], 6);
+    // When the shapes in use change for good, the old ones make way.
+    let rounds = [[1, 2, 3].repeat(3), [4, 5, 6].repeat(4), [4, 5, 6].repeat(2)];
+    assert_eq!(compiles(|model| model.cache_limit(3), &rounds)[2], 0);
+}
+
+#[test]
+fn ever_new_shapes_get_one_note() {
+    const IS_CHILD: &str = "GRAPHC_TEST_IS_CHILD";
+    if std::env::var_os(IS_CHILD).is_some() {
+        compiles(|model| model.warnings(Warnings::Show), &[Vec::from_iter(1..=40)]);
+        return drop(compiles(|model| model, &[Vec::from_iter(1..=40)]));
+    }
+    let mut child = Command::new(std::env::current_exe().unwrap());
+    child.args(["--exact", std::thread::current().name().unwrap()]).env(IS_CHILD, "1");
+    let said = String::from_utf8(child.output().unwrap().stderr).unwrap();
+    assert_eq!(said.matches("because its shapes keep changing").count(), 1, "{said}");
+    assert_mentions(said, &[file!(), "compiled 33 times", "now i64[33]", "SequenceBatch"]);
 }
 
 #[test]
