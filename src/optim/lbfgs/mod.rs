@@ -167,7 +167,7 @@ struct Walk<'w, 'a> {
 }
 
 impl Walk<'_, '_> {
-    fn descend(&mut self, progress: &mut Progress, position: &mut Vec<f64>) -> Result<Descent> {
+    fn descend(&mut self, progress: &mut Progress, position: &mut [f64]) -> Result<Descent> {
         let &Lbfgs { lr, max_iter, tolerance_grad, tolerance_change, .. } = self.options;
         let max_eval = self.options.max_eval.unwrap_or(max_iter.saturating_mul(5) / 4);
         let mut here = self.finite_at(position, &[], 0.0)?;
