@@ -61,7 +61,8 @@ fn transforms_nest_and_train_the_parameters_that_they_use() {
 
 #[test]
 fn a_mistake_is_reported_at_the_callers_line() {
-    let mistakes: [(fn() -> Tensor, &str); 3] = [
+    type Step = fn() -> Tensor;
+    let mistakes: [(Step, &str); 3] = [
         (|| jvp(|x| x.exp(), Tensor::ones([2]), Tensor::ones([3])).1, "f32[3]"),
         (|| jvp(|[x, y]| x * y, [Tensor::ones([2]); 2], [Tensor::ones([1]); 2]).1, "the tangent"),
         (|| jacrev(|x| x.exp(), Tensor::ones([100_000])), "the limit is 8192"),
