@@ -15,6 +15,14 @@ class IndexOutOfRange(CheckFailed, IndexError):
     """A running step met an index out of range. Nothing has changed."""
 
 
+class OtherBranch(CheckFailed):
+    """A running step's values lead another way than those that it was traced with. Nothing has changed."""
+
+
+class Overlap(Error):
+    """A step is given two tensors that share memory, and would change one of them."""
+
+
 class Unsupported(Error):
     """graphc cannot compile an operation with these arguments."""
 

@@ -5,6 +5,8 @@ use pyo3::PyErr;
 pyo3::import_exception!(graphc._errors, Error);
 pyo3::import_exception!(graphc._errors, CheckFailed);
 pyo3::import_exception!(graphc._errors, IndexOutOfRange);
+pyo3::import_exception!(graphc._errors, OtherBranch);
+pyo3::import_exception!(graphc._errors, Overlap);
 pyo3::import_exception!(graphc._errors, Unsupported);
 
 pub fn raise(error: impl ToString) -> PyErr {

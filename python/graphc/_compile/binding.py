@@ -31,10 +31,13 @@ class Binding:
         self._known: dict[str, Any] = {each.slot.name: each.slot.register for each in trace.variables.values()}
         for optimizer in filter(None, trace.optimizers.values()):
             self._known.update(optimizer.slots)
-        bindings = [self._bind(*slot) for slot in step.slots()]
+        self._bindings = [self._bind(*slot) for slot in step.slots()]
         self._refuse_shared_copies()
-        makers = [functools.partial(torch.empty, each.shape, dtype=each.dtype, device="cpu") for each in outputs]
-        self.runner = _native.Runner(step, bindings, makers, torch._C._increment_version)
+        self._makers = [functools.partial(torch.empty, each.shape, dtype=each.dtype, device="cpu") for each in outputs]
+        self.runner = self.runner_of(step)
+
+    def runner_of(self, step: _native.Step) -> _native.Runner:
+        return _native.Runner(step, self._bindings, self._makers, torch._C._increment_version)
 
     def _bind(self, name: str, dtype: str, shape: list[int], is_written: bool) -> int | list[int]:
         """A list is of the numbers that make up the slot."""

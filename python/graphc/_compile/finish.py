@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import gc
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ from graphc._compile.trace import Trace
 from graphc._compile.variant import Variant
 from graphc._compile.world.habits import Caution
 from graphc._compile.world.holders import Fields, Items
+from graphc._compile.world.walk import MOST_ITEMS
 from graphc._errors import Error
 
 
@@ -51,7 +53,8 @@ class Ending:
             unread.appended.clear()
             if unread.was_read:
                 world.habits.read.add(unread.label)
-                world.only_once("")
+                is_long = len(unread.real) > MOST_ITEMS
+                world.only_once(f"it reads `{unread.label}`, which is too long to check" if is_long else "", self._line)
         for variable in list(trace.variables.values()):
             leaf, tensor = variable.place.leaf, variable.tensor
             if leaf is None:
@@ -103,20 +106,17 @@ class Ending:
                     self._world.habits.caution = Caution.REAL_ITEMS
         trace.made.clear()
 
-    def variant(self, keep_grads: bool) -> Variant:
+    def variant(self, keep_grads: bool) -> tuple[Variant, Callable[[], _native.Runner]]:
+        """Also gives a way to run this one call with its branches taken on trust."""
         trace, world, results = self._trace, self._world, self._results
         program = self._program([(f"result{index}", each.word) for index, each in enumerate(results.outputs)])
         warnings = self.check()
         changed = [each for each in binding.accumulators(trace) if each.is_changed]
-        lost = [
-            each
-            for each in changed
-            if each.holds is Holds.DROPPED
-            or (each.holds is Holds.GRADIENT and each.starts_afresh and each.leaf.slot.writes and not keep_grads)
-        ]
+        lost = [each for each in changed if each.holds is Holds.DROPPED or (each.is_spent and not keep_grads)]
         kept = [each for each in changed if each.holds is Holds.GRADIENT and each not in lost]
         names = frozenset(each.leaf.slot.name for each in kept)
-        step = trace.steps.compiled(program, sorted(names.union(binding.inherited(trace))))
+        carried = sorted(names.union(binding.inherited(trace)))
+        step = trace.steps.compiled(program, carried)
         bound = binding.Binding(trace, step, results.outputs, names)
         for each in changed:
             if each.holds is Holds.NOTHING or each in kept and each.earlier is None:
@@ -126,7 +126,8 @@ class Ending:
             whys = [dropped.why_dropped(each.leaf.slot.name, self._line) for each in lost]
             world.later(bound.after, functools.partial(dropped.drop, whys), *[each.leaf.register for each in lost])
         before, after = world.conditions + bound.before, bound.after + results.after
-        return Variant(world, before, bound.runner, after, self._result, trace.has_branches, program, step, warnings)
+        variant = Variant(world, before, bound.runner, after, self._result, trace.has_branches, program, step, warnings)
+        return variant, lambda: bound.runner_of(trace.steps.unchecked(program, carried))
 
     def _program(self, outputs: list[tuple[str, _native.Word]]) -> _native.Program:
         trace = self._trace
@@ -148,10 +149,8 @@ class Ending:
         for state, value in self._carried:
             if value is not None:
                 trace.recorder.call_all("assign", state, value)
-        # A gradient that the step does not apply is left in `.grad`, for the code around it.
-        found = [each for each in self._program([]).check() if each[0] != "lost-gradient"]
-        # With `.data` PyTorch would silently use the new value, and graphc the old one.
-        if any(is_error or (code == "stale-gradient" and trace.wrote_data) for code, is_error, *_ in found):
+        found = [each for each in self._program([]).check() if each[0] not in trace.allowed]
+        if any(is_error for _, is_error, *_ in found):
             raise Error("\n\n".join(["the step cannot be compiled", *(text for *_, text in found)]))
         return [(file, line, text) for _, _, file, line, text in found] + [
             (*line[:2], text) for line, text in trace.notes

@@ -82,6 +82,13 @@ def innermost() -> tuple[Line, torch.nn.Module | None]:
     return _line(found.f_code, found.f_code.co_filename, found.f_lasti), module
 
 
+def is_called_by_torch() -> bool:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_filename.startswith(OWN):
+        frame = frame.f_back
+    return frame is not None and frame.f_code.co_filename.startswith(_TORCH)
+
+
 def here() -> Line:
     return innermost()[0]
 

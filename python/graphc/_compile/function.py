@@ -16,10 +16,11 @@ from graphc._compile import frames
 from graphc._compile.reports import Plan, Profile
 from graphc._compile.steps import Steps
 from graphc._compile.trace import active
-from graphc._compile.tracing import trace_call
+from graphc._compile.tracing import Tracing, trace_call
 from graphc._compile.variant import Variant
 from graphc._compile.world.habits import Habits
-from graphc._errors import CheckFailed, Error, StepWarning
+from graphc._compile.world.registers import perform
+from graphc._errors import CheckFailed, Error, OtherBranch, Overlap, StepWarning
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -73,7 +74,7 @@ class Compiled(Generic[P, R]):
             root = [args, kwargs, {}]
             known = (each for each in self._variants if not each.has_branches)
             fitting = (each for each in known if (objects := each.guards.reach(root)) and each.prepare(objects))
-            variant = next(fitting, None) or self._trace(root)[0]
+            variant = next(fitting, None) or self._trace(root).variant
         finally:
             torch.set_rng_state(generator)
         return Plan(variant.program, variant.step)
@@ -102,23 +103,33 @@ class Compiled(Generic[P, R]):
                 if variant.has_branches:
                     continue
                 raise
+            except Overlap:
+                continue  # Another trace may know that they are one tensor.
             if variant is not self._latest:
                 self._use(variant)
             return result
-        variant, objects = self._trace(root)
-        variant.prepare(objects)
-        return variant.run(objects, clock)
+        variant, objects, on_trust = self._trace(root)
+        perform(variant.before, objects)
+        try:
+            return variant.run(objects, clock)
+        except OtherBranch:
+            # The trace saw these very values, so only rounding can have moved one across a threshold.
+            return variant.run(objects, clock, on_trust())
+        except Overlap as error:
+            line = frames.definition(self.__wrapped__)
+            raise Error(f"{error}\n{line.quoted()}\nhelp: give the step a `clone()` of one") from None
 
     def _use(self, variant: Variant) -> None:
         self._latest = variant
         if variant.once is None:
             self._variants = [variant, *(each for each in self._variants if each is not variant)][:KEPT_TRACES]
 
-    def _trace(self, root: list[Any]) -> tuple[Variant, list[Any]]:
+    def _trace(self, root: list[Any]) -> Tracing:
         budget, threads, keep_grads = self._options
         self._steps = self._steps or Steps(threads or min(torch.get_num_threads(), _MOST_THREADS), budget)
         reason = self._reason(root)
-        variant, objects = trace_call(self.__wrapped__, root, self._habits, self._steps, keep_grads)
+        traced = trace_call(self.__wrapped__, root, self._habits, self._steps, keep_grads)
+        variant = traced.variant
         self.traces += 1
         if reason is not None:
             self._reasons.append(reason)
@@ -129,7 +140,7 @@ class Compiled(Generic[P, R]):
             text = f"`{name}` has been traced {self.traces} times, which is slow; `why()` lists the reasons. The last: {reason}"
             self._tell("retraced", at.file, at.line, text)
         self._use(variant)
-        return variant, objects
+        return traced
 
     def _reason(self, root: list[Any]) -> str | None:
         if self._latest is None:

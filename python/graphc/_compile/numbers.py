@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 
+from graphc._compile import frames
 from graphc._compile.tensors import traced
 from graphc._compile.trace import Trace, active, current, outside
 from graphc._compile.values import Value
@@ -32,8 +33,13 @@ _OPERATIONS: dict[Any, str] = {
         for name in ("sqrt", "exp", "log", "log2", "log10", "log1p", "sin", "cos", "tanh", "pow")
     },
     **{getattr(math, name): name for name in ("floor", "ceil", "trunc")},
-    operator.truediv: "div", operator.floordiv: "floor_divide", operator.mod: "remainder",
-    int: "trunc", float: "clone", operator.pos: "clone", round: "round",
+    operator.truediv: "div",
+    operator.floordiv: "floor_divide",
+    operator.mod: "remainder",
+    int: "trunc",
+    float: "clone",
+    operator.pos: "clone",
+    round: "round",
 }
 MATH = [each for each in _OPERATIONS if getattr(each, "__module__", None) == "math"]
 
@@ -66,6 +72,9 @@ class Number:
 
     def __bool__(self) -> bool:
         return self != 0
+
+    def __divmod__(self: Any, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
 
     def __int__(self) -> int:
         return concrete(apply(int, self))
@@ -117,7 +126,6 @@ for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "
     setattr(Number, f"__r{_name}__", _method(getattr(operator, f"__{_name}__"), True))
 for _function in (*_COMPARISONS, operator.neg, operator.pos, operator.abs, round, math.floor, math.ceil, math.trunc):
     setattr(Number, f"__{_function.__name__}__", _method(_function))
-Number.__divmod__ = lambda a, b: (a // b, a % b)  # type: ignore[attr-defined]
 
 
 def given(found: Any, register: int) -> Number:
@@ -136,7 +144,9 @@ def item(trace: Trace, tensor: torch.Tensor) -> Any:
         return trace.follow(value)
     number = Number(float if form.dtype.is_floating_point else int)
     number.value, trace.has_items = value, True
-    return concrete(number) if trace.world.habits.caution >= Caution.REAL_ITEMS else _noted(number)
+    # A trace that cannot be undone must not fail on a stand-in. Torch's own code is known to take them.
+    is_risky = trace.world.has_opaque and not frames.is_called_by_torch()
+    return concrete(number) if is_risky or trace.world.habits.caution >= Caution.REAL_ITEMS else _noted(number)
 
 
 def _noted(number: Number) -> Number:

@@ -9,7 +9,9 @@ import builtins
 import contextlib
 import dis
 import functools
+import inspect
 import math
+import os
 import sys
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
@@ -70,11 +72,11 @@ def stand_in(method: Any) -> Any:
 def _naming(trace: Trace, true: Any, owner: Any, name: Any, *rest: Any) -> Any:
     if (
         type(name) is str
-        and not trace.world.is_named(name)
+        and name not in trace.world.names
         and not sys._getframe(2).f_code.co_filename.startswith(frames.OWN)
     ):
         with torch._C.DisableTorchFunction():
-            trace.world.mention([name])
+            trace.world.names.mention([name])
     return true(owner, name, *rest)
 
 
@@ -82,8 +84,24 @@ def _vars(trace: Trace, true: Any, *owner: Any) -> Any:
     caller = sys._getframe(2)
     if owner and not caller.f_code.co_filename.startswith(frames.OWN):
         with torch._C.DisableTorchFunction():
-            trace.world.mention_all(*owner)
+            trace.world.names.mention_on(*owner)
     return true(*owner) if owner else caller.f_locals
+
+
+def _import(trace: Trace, true: Any, *args: Any, **kwargs: Any) -> Any:
+    """A function that imports a module itself reaches its globals."""
+    module = true(*args, **kwargs)
+    caller = sys._getframe(2).f_code
+    if caller.co_flags & inspect.CO_NEWLOCALS and not frames.is_trusted(caller.co_filename):
+        with torch._C.DisableTorchFunction():
+            trace.world.pinned(module, module.__name__)
+    return module
+
+
+def _environment(trace: Trace, true: Any, environ: Any, key: str) -> str:
+    if trace.world.register_of(environ) is None:
+        trace.world.called(f"os.environ[{key!r}]", functools.partial(environ._data.get, environ.encodekey(key)))
+    return true(environ, key)
 
 
 def _mathematics(trace: Trace, true: Any, *operands: Any) -> Any:
@@ -141,6 +159,8 @@ def _autocast(trace: Trace, true: Any, *args: Any) -> None:
 _REPLACED: list[tuple[Any, str, Replacement]] = [
     *((builtins, name, _naming) for name in ("getattr", "hasattr", "setattr", "delattr")),
     (builtins, "vars", _vars),
+    (builtins, "__import__", _import),
+    (type(os.environ), "__getitem__", _environment),
     *((math, each.__name__, _mathematics) for each in numbers.MATH),
     (torch.optim.Optimizer, "zero_grad", _zero_grad),
     (torch.nn.Module, "zero_grad", _zero_grad),

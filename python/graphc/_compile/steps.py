@@ -19,6 +19,9 @@ class Steps:
             if other_carried == carried and other == program:
                 known.insert(0, known.pop(index))
                 return step
-        step = program.compile(self._machine, carried, outputs_only)
+        step = program.compile(self._machine, carried, outputs_only, True)
         known[:] = [(program, carried, step), *known][: _KEPT[outputs_only]]
         return step
+
+    def unchecked(self, program: _native.Program, carried: list[str]) -> _native.Step:
+        return program.compile(self._machine, carried, False, False)

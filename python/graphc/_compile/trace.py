@@ -7,7 +7,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
@@ -41,6 +41,17 @@ def current() -> Trace:
     return active.trace
 
 
+class Overwrite(NamedTuple):
+    """A write through `.data`. Autograd does not notice it, so derivatives that saved the tensor use the new elements."""
+
+    values: list[Value]
+    #: How many values there were by then.
+    order: int
+    #: Whether it wrote to the same memory, which even the operation that made the tensor sees.
+    is_in_place: bool
+    line: Line
+
+
 class CheckerFailure(BaseException):
     """Ends a trace at a mistake that the checker explains better than `error` does."""
 
@@ -53,6 +64,8 @@ class Trace:
         self.world, self.steps, self.recorder, self._peek = world, steps, Recorder(), peek
         #: By the `id` of torch's tensor.
         self.variables: dict[int, Variable] = {}
+        #: The first of them with each address, shape, strides and type.
+        self.by_memory: dict[Any, Variable] = {}
         #: By the `id` of torch's optimizer. `None` if it is traced like any other code.
         self.optimizers: dict[int, NativeOptimizer | None] = {}
         #: The register that fills each slot which is a number.
@@ -68,8 +81,9 @@ class Trace:
         self.has_branches = self.has_items = False
         #: The `id` of the norm that a clip has just given.
         self.clipped: int | None = None
-        #: Whether a parameter was changed through `.data`, which torch's saved tensors would see.
-        self.wrote_data = False
+        self.overwrites: list[Overwrite] = []
+        #: The checker's warnings that do not apply. A gradient that is not applied stays in `.grad`.
+        self.allowed = {"lost-gradient"}
         self.notes: list[tuple[Line, str]] = []
         self.unsupported: dict[tuple[str, Line], None] = {}
         #: The first refusal, in case the user's code catches it.
@@ -88,6 +102,11 @@ class Trace:
         error = Error(f"{what}\n{(line or frames.here()).quoted()}\nhelp: {cure}")
         self.failure = self.failure or error
         raise error
+
+    def overwrite(self, place: Place, is_in_place: bool) -> None:
+        self.overwrites.append(
+            Overwrite(place.storage.readings.copy(), self.recorder.count, is_in_place, frames.here())
+        )
 
     def fail_check(self, what: str, cure: str) -> NoReturn:
         self.raise_failures()

@@ -38,10 +38,10 @@ class Variant:
             return False
         return True
 
-    def run(self, objects: list[Any], clock: _native.Clock | None) -> Any:
+    def run(self, objects: list[Any], clock: _native.Clock | None, runner: _native.Runner | None = None) -> Any:
         count = len(objects)
         try:
-            self.runner.run(objects, clock)
+            (runner or self.runner).run(objects, clock)
         finally:
             # Ctrl-C is noticed as the run ends. A step that has run must have all of its effects.
             if len(objects) > count:

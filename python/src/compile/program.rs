@@ -2,11 +2,15 @@
 
 use graphc::{Severity, hosted};
 use graphc_compiler::lower::{self, Sharing};
+use graphc_ir::Graph;
 use pyo3::prelude::*;
 
 use super::machine::Machine;
 use super::step::Step;
 use crate::error::raise;
+
+/// The operation that checks a branch which the trace followed.
+pub const BRANCH: &str = "assert_all";
 
 /// Two are equal when only their places in the source differ. It prints as `.gir` text.
 #[pyclass(frozen, module = "graphc._native")]
@@ -24,19 +28,25 @@ impl Program {
     }
 
     /// The gradients of the `carried` parameters are variables. With `outputs_only`, the step
-    /// changes no variable and checks nothing, and no budget applies.
+    /// changes no variable and checks nothing, and no budget applies. Without `checks_branches`, it
+    /// takes the branches that it was traced with on trust.
     fn compile(
         &self,
         py: Python<'_>,
         machine: Py<Machine>,
         carried: Vec<String>,
         outputs_only: bool,
+        checks_branches: bool,
     ) -> PyResult<Step> {
         let sharing = Sharing { carried: carried.into_iter().map(Into::into).collect() };
         let lowering = lower::Options { sharing, ..lower::Options::default() };
         let mut options = machine.get().options;
         let compile = || {
             let mut lowered = hosted::lower(&self.0, &lowering)?;
+            if !checks_branches {
+                let Graph { checks, origins, .. } = &mut lowered.graph;
+                checks.retain(|check| origins[check.origin.index()].operation != BRANCH);
+            }
             if outputs_only {
                 lowered.graph.updates.clear();
                 lowered.graph.checks.clear();

@@ -118,6 +118,32 @@ impl Recording {
         Ok(results.ok_or_else(|| self.mistake())?.into_iter().map(result).collect())
     }
 
+    /// Which of `results` is the first whose derivative, in PyTorch, reads one of `tensors` from
+    /// memory. Unless `counts_own`, a result that saves only itself is passed over.
+    fn first_saver(
+        &self,
+        results: Vec<PyRef<'_, Word>>,
+        tensors: Vec<PyRef<'_, Word>>,
+        counts_own: bool,
+    ) -> PyResult<Option<usize>> {
+        let operands = |words: &[PyRef<'_, Word>]| -> PyResult<Vec<_>> {
+            words.iter().map(|word| word.operand()).collect()
+        };
+        let (program, tensors) = (self.builder.program(), operands(&tensors)?);
+        Ok(operands(&results)?.into_iter().position(|result| {
+            let Operand::Local(local) = result else { return false };
+            let Action::Call { operation, arguments } = &program[program[local].statement].action
+            else {
+                return false;
+            };
+            let inputs = operation.autograd(program, arguments, program.ty(result)).inputs;
+            inputs.into_iter().flat_map(|input| input.saved).flatten().any(|saved| {
+                let tensor = saved.tensor.or(counts_own.then_some(result));
+                !saved.copied && tensor.is_some_and(|tensor| tensors.contains(&tensor))
+            })
+        }))
+    }
+
     /// The parameters to which the latest statement, a `backward`, gives a gradient.
     fn filled(&self) -> PyResult<Vec<String>> {
         let mut program = self.builder.program().clone();

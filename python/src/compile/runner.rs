@@ -13,8 +13,9 @@ use pyo3::types::{PyInt, PyList};
 
 use super::dlpack::Tensor;
 use super::machine::locked;
+use super::program::BRANCH;
 use super::step::{Clock, Step};
-use crate::error::{CheckFailed, IndexOutOfRange, raise};
+use crate::error::{CheckFailed, IndexOutOfRange, OtherBranch, Overlap, raise};
 
 #[derive(FromPyObject)]
 enum Binding {
@@ -100,6 +101,11 @@ impl Runner {
                     (error, Some(check)) if matches!(check.rule, Rule::InRange { .. }) => {
                         IndexOutOfRange::new_err(error.to_string())
                     }
+                    (error, Some(check))
+                        if graph.origins[check.origin.index()].operation == BRANCH =>
+                    {
+                        OtherBranch::new_err(error.to_string())
+                    }
                     (error, Some(_)) => CheckFailed::new_err(error.to_string()),
                 })?;
             for (&place, range) in places.iter().zip(&step.tables.outputs) {
@@ -158,8 +164,8 @@ impl Runner {
             lent.addresses[index] = words.wrapping_add(first) as usize;
         }
         match overlap(ranges, |slot| step.tables.slots[slot].written) {
-            Some([first, second]) => Err(raise(format!(
-                "`{}` and `{}` share memory, and the step changes one of them; give it a `clone()`",
+            Some([first, second]) => Err(Overlap::new_err(format!(
+                "`{}` and `{}` share memory, and the step changes one of them",
                 slots[first].name, slots[second].name
             ))),
             None => Ok(lent),

@@ -5,12 +5,11 @@ import functools
 import inspect
 import warnings
 
+import graphc
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-
-import graphc
 
 #: A large eps keeps Adam from magnifying rounding.
 CALM = {"lr": 0.01, "eps": 1e-3}
@@ -53,9 +52,7 @@ def like_eager(case=None, *, settles=True, warns=False):
 
 def assert_same(want, got, path):
     assert type(got) is type(want) or type(got).__qualname__ == type(want).__qualname__, path
-    if isinstance(want, nn.Module):
-        assert_same(want.state_dict(), got.state_dict(), path)
-    elif isinstance(want, torch.optim.Optimizer):
+    if isinstance(want, (nn.Module, torch.optim.Optimizer)):
         assert_same(want.state_dict(), got.state_dict(), path)
     elif isinstance(want, torch.Tensor):
         assert got.requires_grad == want.requires_grad, path

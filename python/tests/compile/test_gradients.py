@@ -183,8 +183,13 @@ def test_backward_hooks_on_modules(compile):
 def test_optimizers_that_step_inside_the_pass(compile):
     net = mlp(4, 5, 3)
     opts = {each: torch.optim.SGD([each], lr=0.1, momentum=0.5) for each in net.parameters()}
+
+    def update(param):
+        opts[param].step()
+        opts[param].zero_grad()
+
     for each in opts:
-        each.register_post_accumulate_grad_hook(lambda param: (opts[param].step(), opts[param].zero_grad()) and None)
+        each.register_post_accumulate_grad_hook(update)
     step = compile(lambda x, y: F.cross_entropy(net(x), y).backward())
     return [step(*batch()) for _ in range(3)], net
 
@@ -265,7 +270,9 @@ def test_a_reversed_gradient_whose_strength_varies(compile):
 @like_eager
 def test_checkpointing(compile, reentrant):
     net = mlp(4, 5, 5, 3)
-    return trained(compile, net, lambda x, y: F.cross_entropy(checkpoint(net[1:], net[0](x), use_reentrant=reentrant), y))
+    return trained(
+        compile, net, lambda x, y: F.cross_entropy(checkpoint(net[1:], net[0](x), use_reentrant=reentrant), y)
+    )
 
 
 @like_eager

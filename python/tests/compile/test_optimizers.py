@@ -3,13 +3,12 @@
 import copy
 import functools
 
+import graphc
 import pytest
 import torch
 import torch.nn.functional as F
 from eagerly import CALM, batch, classifier, like_eager, mlp, training
 from torch import nn, optim
-
-import graphc
 
 NATIVE = {
     "sgd": functools.partial(optim.SGD, lr=0.1, momentum=0.8, dampening=0.3, weight_decay=0.1),
@@ -148,7 +147,7 @@ def test_a_step_that_reads_its_optimizers_state(compile):
 
 @like_eager
 def test_parameters_in_channels_last_order(compile):
-    net = nn.Sequential(nn.Conv2d(2, 3, 2), nn.BatchNorm2d(3, momentum=None)).to(memory_format=torch.channels_last)
+    net = nn.Sequential(nn.Conv2d(2, 3, 2), nn.BatchNorm2d(3)).to(memory_format=torch.channels_last)
     opt = optim.SGD(net.parameters(), lr=0.1, momentum=0.9)
     step = compile(training(opt, lambda x: net(x).sin().mean()))
     inputs = [torch.randn(4, 2, 3, 3).contiguous(memory_format=torch.channels_last) for _ in range(4)]

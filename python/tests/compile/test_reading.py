@@ -39,7 +39,9 @@ def test_a_global_that_a_helper_reads(compile):
         return x * SCALE
 
     globals().update(SCALE=1.0)
-    return changing(compile(lambda x: helper(x)), lambda: globals().update(SCALE=2.0), lambda: globals().update(SCALE=X))
+    return changing(
+        compile(lambda x: helper(x)), lambda: globals().update(SCALE=2.0), lambda: globals().update(SCALE=X)
+    )
 
 
 @like_eager
@@ -47,6 +49,20 @@ def test_an_attribute_of_another_module(compile):
     config = types.ModuleType("config")
     config.power = 2
     return changing(compile(lambda x: x**config.power), lambda: setattr(config, "power", 3))
+
+
+@like_eager
+def test_a_module_that_the_step_imports_itself(compile):
+    config = sys.modules["graphc_test_config"] = types.ModuleType("graphc_test_config")
+    config.power = 2
+
+    @compile
+    def step(x):
+        from graphc_test_config import power
+
+        return x**power
+
+    return changing(step, lambda: setattr(config, "power", 3))
 
 
 @like_eager

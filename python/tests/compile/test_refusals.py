@@ -2,14 +2,13 @@
 
 import copy
 
+import graphc
 import pytest
 import torch
 import torch.nn.functional as F
 from eagerly import CALM, assert_same, batch, classifier, mlp, refused, training
 from torch import nn
 from torch.utils.checkpoint import checkpoint
-
-import graphc
 
 
 def test_unsupported_operations_are_listed_together():
@@ -34,7 +33,11 @@ def test_a_refusal_that_the_step_catches_still_counts():
 
 @pytest.mark.parametrize(
     ("given", "phrase"),
-    [(torch.ones(2, device="meta"), ".cpu()"), (torch.ones(2).half(), ".float()"), (torch.ones(2).to_sparse(), "dense")],
+    [
+        (torch.ones(2, device="meta"), ".cpu()"),
+        (torch.ones(2).half(), ".float()"),
+        (torch.ones(2).to_sparse(), "dense"),
+    ],
 )
 def test_a_tensor_that_graphc_cannot_use(given, phrase):
     refused(lambda: graphc.compile(lambda x: x + 1)(given), "`x`", phrase)
@@ -54,8 +57,8 @@ def test_a_mistake_of_shape():
 
 
 def test_a_failed_step_changes_neither_tensors_nor_python_objects():
-    net, opt, inner = classifier(lambda params: torch.optim.Adam(params, **CALM))
-    losses = []
+    net, opt, _ = classifier(lambda params: torch.optim.Adam(params, **CALM))
+    inner, losses = training(opt, lambda x, y: F.cross_entropy(net(x), y)), []
     step = graphc.compile(lambda x, y: losses.append(inner(x, y).item()))
     x, y = batch()
     for _ in range(4):
@@ -125,8 +128,7 @@ def test_the_checkers_warnings_come_once_at_the_users_line():
         nn.utils.clip_grad_norm_(net.parameters(), 1.0)
 
     with pytest.warns(graphc.StepWarning) as told:
-        step(*batch(7))
-        step(*batch(8))
+        _ = [step(*batch(rows)) for rows in (7, 8)]
     assert [str(each.message).split("]")[0] for each in told] == ["warning[detached-loss", "warning[late-clip"]
     assert {each.filename for each in told} == {__file__}
 
@@ -142,7 +144,17 @@ def test_a_weight_that_changes_through_data_before_its_pass():
         loss.backward()
         opt.step()
 
-    refused(lambda: step(batch()[0]), "stale-gradient")
+    refused(lambda: step(batch()[0]), "`.data`", "mul_(2)")
+
+
+def test_a_saved_result_that_changes_through_data():
+    @graphc.compile
+    def step(x):
+        y = x.tanh()
+        y.data.round_()
+        y.sum().backward()
+
+    refused(lambda: step(torch.ones(2, requires_grad=True)), "round_()", "clone()")
 
 
 def test_tensors_that_overlap_where_one_is_written():

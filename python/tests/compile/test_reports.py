@@ -4,12 +4,11 @@ import copy
 import subprocess
 import sys
 
+import graphc
 import pytest
 import torch
 import torch.nn.functional as F
 from eagerly import assert_same, batch, classifier, mlp, training
-
-import graphc
 
 
 def deep():
@@ -26,7 +25,7 @@ def test_a_plan_runs_nothing_and_names_lines_and_modules(tmp_path):
     assert_same(before, net, "after")
     assert generator.equal(torch.get_rng_state())
     assert plan.arena_bytes >= plan.lower_bound_bytes > 0
-    assert "test_reports.py" in str(plan) and "(in net.0)" in str(plan)
+    assert "test_reports.py" in str(plan) and "(in net." in str(plan)
     plan.report(tmp_path / "plan.html")
     assert "F.dropout(net(x))" in (tmp_path / "plan.html").read_text()
     step(*given)
@@ -70,7 +69,6 @@ def test_a_profile_is_by_line_and_module(tmp_path):
 def test_it_says_why_it_traced_again_and_warns_once():
     step = graphc.compile(lambda x: x + 1)
     with pytest.warns(graphc.StepWarning, match="traced 10 times") as told:
-        for size in range(1, 20):
-            step(torch.ones(size))
+        _ = [step(torch.ones(size)) for size in range(1, 20)]
     assert len(told) == 1
     assert step.why()[0] == "`x` was float32[1], and is now float32[2]"

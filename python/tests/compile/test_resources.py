@@ -10,11 +10,10 @@ import threading
 import time
 import weakref
 
+import graphc
 import pytest
 import torch
 from eagerly import CALM, batch, classifier, like_eager, mlp, training
-
-import graphc
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 

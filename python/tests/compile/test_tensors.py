@@ -1,11 +1,10 @@
 """Views, writes in place, indexing, types, branches and random numbers."""
 
+import graphc
 import pytest
 import torch
 import torch.nn.functional as F
 from eagerly import like_eager
-
-import graphc
 
 
 def thrice(step, *shapes):

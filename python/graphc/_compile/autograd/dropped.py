@@ -60,7 +60,7 @@ class Dropped(torch.Tensor):
 
 
 def _like(shape: torch.Size, dtype: torch.dtype, why: str) -> Dropped:
-    dropped: Any = torch.Tensor._make_wrapper_subclass(Dropped, shape, dtype=dtype, device="cpu")
+    dropped: Any = torch.Tensor._make_wrapper_subclass(Dropped, shape, dtype=dtype, device=torch.device("cpu"))
     dropped._why = why
     return dropped
 

@@ -35,14 +35,14 @@ class FunctionNode(Node):
         self, trace: Trace, function: Any, context: Context, arguments: list[Value | None], results: list[Any]
     ) -> None:
         super().__init__(trace, [each for each in arguments if each is not None], trace.recorder.count)
-        self._function, self._context, self._arguments = function, context, arguments
+        self.function, self._context, self._arguments = function, context, arguments
         self._forms = [traced.form_of(each) if isinstance(each, Tensor) else None for each in results]
         #: Which of the results each output is.
         self.positions: list[int] = []
         self.hooks = Hooks()
 
     def pull_back(self, gradients: list[Value | None]) -> list[Value | None]:
-        trace, function, recorder = self.trace, self._function, self.trace.recorder
+        trace, function, recorder = self.trace, self.function, self.trace.recorder
         known = {position: each for position, each in zip(self.positions, gradients) if each is not None}
         given: list[Tensor | None] = []
         for position, form in enumerate(self._forms):

@@ -80,6 +80,9 @@ class GradFn:
     def __init__(self, trace: Trace, value: Value) -> None:
         self._trace, self._node = trace, value.leaf and value.leaf.node
 
+    def name(self) -> str:
+        return f"{self._node.function.__name__}Backward" if isinstance(self._node, FunctionNode) else "TracedBackward"
+
     def register_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         if not isinstance(self._node, FunctionNode):
             self._trace.refuse(

@@ -84,7 +84,7 @@ class NativeOptimizer:
         if len(now) != len(self._options) or any(self._options[index][1] is None for index in changed):
             return False
         with outside():
-            trace.world.mention_on(self._optimizer, "state")
+            trace.world.names.mention_on(self._optimizer, ["state"])
         for index in changed:
             option, variable = now[index], self._options[index][1]
             value = traced.read(trace, option) if isinstance(option, torch.Tensor) else numbers.lowered(trace, option)
@@ -138,7 +138,7 @@ def _flat(option: Any) -> Any:
 def native(trace: Trace, optimizer: optim.Optimizer) -> NativeOptimizer | None:
     if id(optimizer) not in trace.optimizers:
         with outside():
-            trace.world.mention(["param_groups"])
+            trace.world.names.mention(["param_groups"])
         trace.optimizers[id(optimizer)] = _declare(trace, optimizer)
     return trace.optimizers[id(optimizer)]
 
@@ -147,7 +147,7 @@ def _declare(trace: Trace, optimizer: optim.Optimizer) -> NativeOptimizer | None
     kind = next((each for each in NATIVE if isinstance(optimizer, each)), None)
     if kind is None or trace.world.register_of(optimizer) is None or hasattr(optimizer, "found_inf"):
         return None
-    if any(group.get("differentiable") for group in optimizer.param_groups):
+    if trace.world.habits.traces_optimizers or any(group.get("differentiable") for group in optimizer.param_groups):
         return None
     groups: list[list[Any]] = [
         [traced.place_of(trace, each).leaf for each in group["params"]] for group in optimizer.param_groups
@@ -158,6 +158,17 @@ def _declare(trace: Trace, optimizer: optim.Optimizer) -> NativeOptimizer | None
         return NativeOptimizer(trace, optimizer, groups, kind)
     except Unsupported:
         return None
+
+
+class StateIsShared(Exception):
+    """The step must be traced again, with its optimizers as ordinary code."""
+
+
+def require_private_state(trace: Trace) -> None:
+    used = {each.register for each in trace.variables.values()}
+    for optimizer in filter(None, trace.optimizers.values()):
+        if not used.isdisjoint(each for slot in optimizer.slots.values() for each in _flat(slot)):
+            raise StateIsShared
 
 
 def zero_grad(trace: Trace, owner: optim.Optimizer | torch.nn.Module) -> None:

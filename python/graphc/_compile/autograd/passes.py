@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from graphc._compile import frames
 from graphc._compile.autograd.leaves import Foreign, Leaf, Node, Parameter
 from graphc._compile.tensors import traced
 from graphc._compile.trace import Trace
@@ -68,6 +69,21 @@ class Pass:
             more: list[Seed] = [(x, g) for x, g in zip(node.inputs, gradients) if g is not None and x.has_history]
             self.seeds += more
             self.history.extend(root for root, _ in more)
+        self._refuse_overwritten()
+
+    def _refuse_overwritten(self) -> None:
+        for values, order, is_in_place, line in self._trace.overwrites:
+            earlier = [each.word for each in self.history.values.values() if each.order <= order]
+            if (
+                earlier
+                and self._recorder.recording.first_saver(earlier, [v.word for v in values], is_in_place) is not None
+            ):
+                self._trace.refuse(
+                    f"this write through `.data` changes a tensor that the pass at {frames.here()} still needs, "
+                    "so PyTorch's gradient would silently be that of other values",
+                    "write after the pass, or write to a `clone()`",
+                    line,
+                )
 
     def root(self) -> Seed:
         """One value whose gradients are the sums of those of all the seeds."""

@@ -123,8 +123,8 @@ def _set_data(trace: Trace, x: Tensor, new: Tensor) -> None:
     if isinstance(source.storage, Slot) and isinstance(place.storage, Slot) and source.storage.is_param:
         trace.refuse("setting `.data` would make two parameters share their memory", "use `.data.copy_(...)`")
     value = trace.recorder.lasting(source.read())
+    trace.overwrite(place, False)
     leaves.release_aliases(trace, place)
-    trace.wrote_data = True
     place.write(value, False)
 
 

@@ -22,6 +22,8 @@ class Storage:
 
     def __init__(self, value: Value) -> None:
         self.value, self.version = value, 0
+        #: The values that its places have had.
+        self.readings: list[Value] = []
         self.places: weakref.WeakSet[Place] = weakref.WeakSet()
 
     def load(self) -> Value:
@@ -108,13 +110,14 @@ class Place:
         else:
             self.storage.store(value)
             self.storage.version += 1
-        if is_tracked and (self.leaf is None or not self.leaf.is_on):
+        if is_tracked and (self.leaf is None or (value.has_history and not self.leaf.is_on)):
             self.leaf = None
             self.keep(value)
 
     def keep(self, value: Value) -> None:
         """Gives this place another history, with the same elements."""
         self._value, self._version = value, self.storage.version
+        self.storage.readings.append(value)
 
     def move(self, storage: Storage, left: Place | None = None) -> None:
         """Goes to another storage with the same elements. If its parent is `left` behind, it gets a new one."""

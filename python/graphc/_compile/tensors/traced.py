@@ -14,6 +14,7 @@ from graphc._compile.trace import Trace, current
 from graphc._compile.values import Value
 from graphc._errors import Error
 
+_CPU = torch.device("cpu")
 _torchs_flag: Any = vars(torch._C.TensorBase)["requires_grad"]
 
 
@@ -45,7 +46,7 @@ class Traced(torch.Tensor):
 
 def at(trace: Trace, place: Place, form: Form) -> Traced:
     tensor: Any = torch.Tensor._make_wrapper_subclass(
-        Traced, form.shape, strides=form.strides, storage_offset=form.offset or None, dtype=form.dtype, device="cpu"
+        Traced, form.shape, strides=form.strides, storage_offset=form.offset or None, dtype=form.dtype, device=_CPU
     )
     tensor._graphc_place = place
     trace.made.append(weakref.ref(tensor))
@@ -86,5 +87,6 @@ def write(trace: Trace, tensor: torch.Tensor, value: Value) -> None:
             "a leaf tensor that requires grad is changed in place",
             "change it under `torch.no_grad()`, as PyTorch requires",
         )
-    trace.wrote_data |= place.is_data
+    if place.is_data:
+        trace.overwrite(place, True)
     place.write(trace.recorder.cast(value, form_of(tensor).dtype), is_tracked)

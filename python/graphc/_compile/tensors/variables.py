@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import torch
 
-from graphc._compile import frames
 from graphc._compile.autograd import leaves
 from graphc._compile.tensors.places import Place, Storage
 from graphc._compile.trace import Trace, outside
 from graphc._compile.values import Value, stored_as
+from graphc._compile.world.kinds import has_memory
 from graphc._compile.world.registers import Reach
-from graphc._compile.world.walk import has_memory
 from graphc._errors import Unsupported
 
 
@@ -21,12 +20,13 @@ class Slot(Storage):
         super().__init__(declared)
         self.trace, self.name, self.register, self.is_argument = trace, name, register, is_argument
         self.writes = 0
-        self.line = frames.here()
         self.is_param = False
 
     def store(self, value: Value) -> None:
         recorder = self.trace.recorder
         recorder.call_all("assign", self.value, recorder.detached(value))
+        if self.is_param and self.writes:
+            self.trace.allowed.add("shared-target")  # The step may be putting back what the parameter was.
         self.writes += 1
 
     def changed(self) -> None:
@@ -39,7 +39,6 @@ class Variable:
     def __init__(self, tensor: torch.Tensor, register: int, place: Place, slot: Slot) -> None:
         self.tensor, self.register, self.place, self.slot = tensor, register, place, slot
         self.required_grad = tensor.requires_grad
-        self.span = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)
 
 
 def variable_of(trace: Trace, tensor: torch.Tensor) -> Variable:
@@ -55,7 +54,7 @@ def _declare(trace: Trace, tensor: torch.Tensor) -> Variable:
     label = world.labels[register]
     _require_usable(trace, tensor, label)
     span = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)
-    twin = next((each for each in trace.variables.values() if each.span[0] == span[0] and each.span == span), None)
+    twin = trace.by_memory.get(span)
     is_leaf = tensor.is_leaf
     if twin is not None and tensor.numel():
         slot = twin.slot
@@ -77,7 +76,9 @@ def _declare(trace: Trace, tensor: torch.Tensor) -> Variable:
         place.leaf = leaves.Parameter(trace, register, slot)
     elif tensor.is_floating_point():
         place.leaf = leaves.Leaf(trace, register)
-    return Variable(tensor, register, place, slot)
+    variable = Variable(tensor, register, place, slot)
+    trace.by_memory.setdefault(span, variable)
+    return variable
 
 
 def _same_address(left: torch.Tensor, right: torch.Tensor) -> bool:
@@ -85,7 +86,7 @@ def _same_address(left: torch.Tensor, right: torch.Tensor) -> bool:
 
 
 def _require_usable(trace: Trace, tensor: torch.Tensor, label: str) -> None:
-    if isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin):
+    if torch.nn.parameter.is_lazy(tensor):
         trace.refuse(
             f"`{label}` belongs to a lazy module, and has no shape yet", "run the module once before compiling"
         )

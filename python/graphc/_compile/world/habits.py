@@ -20,6 +20,8 @@ class Caution(enum.IntEnum):
 class Habits:
     def __init__(self) -> None:
         self.caution = Caution.NONE
+        #: Whether the step itself uses an optimizer's state, which then cannot be the program's own.
+        self.traces_optimizers = False
         #: The labels of strings and lists that vary, but that the step turned out to read.
         self.read: set[str] = set()
         self._first: dict[Hashable, Any] = {}

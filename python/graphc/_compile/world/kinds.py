@@ -22,6 +22,7 @@ from typing import Any
 import torch
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_NATIVE_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType, types.BuiltinMethodType)
 #: Compared by value.
 _PLAIN = (Number, str, bytes, range, frozenset, torch.device, pathlib.PurePath, datetime.date, datetime.timedelta)
 #: Compared by identity. They never change, or the watcher sees when they are used.
@@ -60,13 +61,34 @@ def is_array(cls: type) -> bool:
     return "numpy" in sys.modules and issubclass(cls, sys.modules["numpy"].ndarray)
 
 
+@functools.lru_cache(maxsize=256)
 def is_transparent(cls: type) -> bool:
     """Whether its instances keep all their state where Python can see it."""
     return issubclass(cls, tuple) or all(each in _TRANSPARENT or _is_pythons(each) for each in cls.__mro__)
 
 
 def _is_pythons(cls: type) -> bool:
-    return cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE and cls.__name__ != "pybind11_object"
+    is_native = any(type(member) in _NATIVE_METHODS and _owner(member) is cls for member in vars(cls).values())
+    return cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE and not is_native
+
+
+def _owner(method: Any) -> Any:
+    return method.__self__ if type(method) is types.BuiltinMethodType else method.__objclass__
+
+
+def has_memory(tensor: torch.Tensor) -> bool:
+    """Whether it is an ordinary array of elements on the CPU."""
+    if torch.nn.parameter.is_lazy(tensor):
+        return False
+    return tensor.is_cpu and tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
+
+
+def comparer(array: Any) -> Callable[[Any], bool]:
+    """Gives a test of whether an object is what this NumPy array is now."""
+    form, contents = (type(array), array.dtype, array.shape), array.tobytes()
+    return lambda found: (
+        is_array(type(found)) and (type(found), found.dtype, found.shape) == form and found.tobytes() == contents
+    )
 
 
 def slots(cls: type) -> list[str]:

@@ -9,7 +9,7 @@ import threading
 import types
 import weakref
 from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
@@ -20,17 +20,13 @@ from graphc._compile.frames import Line
 from graphc._compile.world import holders, kinds
 from graphc._compile.world.habits import Caution, Habits, Unread
 from graphc._compile.world.holders import Entries, Fields, Items
+from graphc._compile.world.names import MEMBERS, Names, Namespace
 from graphc._compile.world.registers import MISSING, Reach, Registers
 
-MOST_GUARDS = 500_000
+MOST_GUARDS = 200_000
+MOST_ITEMS = 10_000
 MOST_DEPTH = 120
 LARGEST_ARRAY = 1 << 22
-#: What these hold is called by the module's own name: `net.fc.weight`.
-_MEMBERS = ("_parameters", "_buffers", "_modules")
-_PYTHONS_OWN = frozenset(
-    f"__{name}__"
-    for name in "annotations builtins dataclass_fields dict doc file loader module name spec weakref".split()  # noqa: SIM905
-)
 
 
 class World(Registers):
@@ -41,6 +37,8 @@ class World(Registers):
         self.holders: list[Fields | Items] = []
         self.unread: list[Unread] = []
         self.has_numbers = False
+        #: Whether it has reached an object whose changes cannot be undone.
+        self.has_opaque = False
         #: Why this trace holds for one call only, and where that arose.
         self.once: tuple[str, Line] | None = None
         #: What each random generator is called, how to get and set its state, and its first state.
@@ -50,17 +48,16 @@ class World(Registers):
         self.frozen_arrays: list[tuple[Any, bytes]] = []
         #: By `id`: the register of each object that was reached, and what stands in for it.
         self._seen: dict[int, tuple[int, Any]] = {}
-        self._names = {*_MEMBERS, "__wrapped__"}
-        #: The attributes and globals that no code has named yet.
-        self._waiting: dict[str, list[tuple[Fields, int, str, str]]] = {}
-        self._namespaces: dict[int, tuple[Fields, int, str]] = {}
+        self.names = Names(self._follow)
         self._namesakes = Counter[str]()
         self._depth = 0
         #: The register of this call's random draws.
         self.draws = 0
 
     def only_once(self, why: str, line: Line | None = None) -> None:
-        self.once = self.once or (why, line or frames.here())
+        """With no `why`, the next call is expected to give a trace that lasts."""
+        if self.once is None or not self.once[0]:
+            self.once = (why, line or frames.here())
 
     def register_of(self, found: Any) -> int | None:
         return self._seen.get(id(found), (None,))[0]
@@ -93,6 +90,10 @@ class World(Registers):
             self.visit(found, label, Reach("constant", 0, found))
         return self._seen[id(found)][0]
 
+    def called(self, label: str, function: Callable[[], Any]) -> None:
+        """Guards what a function without effects gives."""
+        self._fixed(function(), label, Reach("call", self.constant(function)))
+
     def attribute(self, register: int, name: str) -> Any:
         """Guards and gives an attribute that C code keeps, such as a tensor's `grad`."""
         with torch._C.DisableTorchFunction():
@@ -100,33 +101,8 @@ class World(Registers):
             self._fixed(found, f"{self.labels[register]}.{name}", Reach("attribute", register, name))
         return found
 
-    def is_named(self, name: str) -> bool:
-        return name in self._names
-
-    def mention(self, names: Iterable[str]) -> None:
-        """Follows the attributes and globals with these names, now and from now on."""
-        for name in names:
-            if name not in self._names:
-                self._names.add(name)
-                for waiting in self._waiting.pop(name, ()):
-                    self._follow(name, *waiting)
-
-    def mention_on(self, owner: Any, name: str) -> None:
-        """Follows an attribute of one object only."""
-        fields = self._namespaces[id(owner)][0]
-        for waiting in [each for each in self._waiting.get(name, ()) if each[0] is fields]:
-            self._waiting[name].remove(waiting)
-            self._follow(name, *waiting)
-
-    def mention_all(self, owner: Any = MISSING) -> None:
-        """For code that takes the whole `__dict__` of this object, or of one that is not known."""
-        if owner is MISSING:
-            self.mention([name for name, all_ in self._waiting.items() if any(prefix for *_, prefix in all_)])
-        elif id(owner) in self._namespaces:
-            self.mention(self._namespaces[id(owner)][0].before)
-
     def enter_globals(self, namespace: dict[str, Any]) -> None:
-        if id(namespace) not in self._namespaces:
+        if not self.names.knows(namespace):
             register = self.constant(namespace)
             self._namespace(namespace, Fields(namespace, register, dict, holders.put_item), register, "")
 
@@ -213,7 +189,7 @@ class World(Registers):
             self._fixed(found(), label, Reach("call", self.add(found, label, reach, "type", cls)))
         elif kinds.is_array(cls):
             self._array(found, label, reach)
-        elif cls in (list, deque) and self._is_unread(label, [each if type(each) is str else None for each in found]):
+        elif cls in (list, deque) and len(found) > MOST_ITEMS and not self.habits.caution or cls in (list, deque) and self._is_unread(label, [each if type(each) is str else None for each in found]):
             return self._stand_for(found, label, reach)
         elif cls.__module__.startswith("graphc") and "__wrapped__" in getattr(found, "__dict__", ()):
             register = self.add(found, label, reach, "type", cls)
@@ -226,7 +202,7 @@ class World(Registers):
 
     def _fixed(self, found: Any, label: str, reach: Reach) -> None:
         """Visits an object in a place where no stand-in can be put."""
-        if kinds.is_plain(type(found)):
+        if kinds.is_plain(type(found)) and type(found) is not bool:
             self.add(found, label, reach, "equal", found)
             return
         first = len(self.rows)
@@ -253,11 +229,12 @@ class World(Registers):
         elif cls is types.MappingProxyType:
             self._fixed(dict(found), label, Reach("apply", register, dict))
         elif not self.watch_generator(found, label) and not callable(found) and not hasattr(cls, "__members__"):
+            self.has_opaque = True
             self.only_once(f"it uses `{label}`, a `{cls.__name__}` whose state graphc cannot see")
         return found
 
     def _tensor(self, found: torch.Tensor, label: str, reach: Reach) -> None:
-        if type(found).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ or not has_memory(found):
+        if type(found).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ or not kinds.has_memory(found):
             self.add(found, label, reach, "type", type(found))
         else:
             self._attributes(found, self.add(found, label, reach, "tensor", type(found), found), label)
@@ -266,13 +243,13 @@ class World(Registers):
         if found.nbytes > LARGEST_ARRAY or found.dtype.hasobject:
             self.add(found, label, reach)
             return self.only_once(f"it uses the NumPy array `{label}`, which is too large to compare on each call")
-        is_same = functools.partial(_is_array, type(found), found.dtype, found.shape, found.tobytes())
+        is_same = kinds.comparer(found)
         self.add(found, label, reach, "passes", is_same)
         self.arrays.append((label, found, is_same))
 
     def _class(self, found: type, register: int) -> None:
         for cls in found.__mro__:
-            if id(cls) not in self._namespaces and not frames.is_trusted_module(cls.__module__):
+            if not self.names.knows(cls) and not frames.is_trusted_module(cls.__module__):
                 fields = Fields(cls, self.constant(cls), lambda cls: dict(vars(cls)), holders.put_attribute)
                 self._namespace(cls, fields, self.constant(vars(cls)), f"{cls.__name__}.")
 
@@ -280,20 +257,23 @@ class World(Registers):
         code = found.__code__
         if "<" in code.co_qualname:  # It may be made anew for each call.
             register = self.add(found, label, reach, "type", types.FunctionType)
-            self.add(code, label, Reach("attribute", register, "__code__"), "is", code)
         else:
             register = self.add(found, label, reach, "is", found)
+        self.add(code, label, Reach("attribute", register, "__code__"), "is", code)
         if found.__closure__:
             cells = self.add(found.__closure__, label, Reach("attribute", register, "__closure__"))
             for index, (name, cell) in enumerate(zip(code.co_freevars, found.__closure__)):
                 self._cell(cell, name, Reach("index", cells, index))
         if frames.is_trusted(code.co_filename):
             return
-        for name in ("__defaults__", "__kwdefaults__"):
-            defaults = getattr(found, name) or ()
-            values = defaults.values() if isinstance(defaults, dict) else defaults
-            if "<" in code.co_qualname and defaults or not all(v is None or kinds.is_plain(type(v)) for v in values):
-                self._fixed(defaults, f"{label}.{name}", Reach("attribute", register, name))
+        fields = Fields(
+            found, register, holders.read_attributes(["__defaults__", "__kwdefaults__"]), holders.put_attribute
+        )
+        self.holders.append(fields)
+        for name, defaults in fields.before.items():
+            values = defaults.values() if isinstance(defaults, dict) else defaults or ()
+            if values and "<" in code.co_qualname or not all(v is None or kinds.is_plain(type(v)) for v in values):
+                self._field(fields, name, f"{label}.{name}", Reach("attribute", register, name))
         if vars(found):
             self._attributes(found, register, label)
 
@@ -326,7 +306,7 @@ class World(Registers):
         if slots := kinds.slots(cls):
             fields = Fields(found, register, holders.read_attributes(slots), holders.put_attribute)
             self.holders.append(fields)
-            self._wait(fields, register, "attribute", f"{label}.")
+            self.names.enter(found, Namespace(fields, register, "attribute", f"{label}."))
         return stand_in
 
     def _entries(self, found: dict[Any, Any], register: int, label: str) -> Any:
@@ -340,7 +320,7 @@ class World(Registers):
         for index, key in enumerate(fields.before):
             self._fixed(key, f"a key of {label}", Reach("index", entries, 2 * index))
             shown = repr(key) if type(key) in (str, int) else self.label_of(key) or index
-            own = f"{owner}.{key}" if member in _MEMBERS else key if label == "**" else f"{label}[{shown}]"
+            own = f"{owner}.{key}" if member in MEMBERS else key if label == "**" else f"{label}[{shown}]"
             self._field(fields, key, own, Reach("index", entries, 2 * index + 1))
         return found
 
@@ -370,41 +350,21 @@ class World(Registers):
         if mapping is found:
             return
         known = frozenset(mapping)
-        has_no_new = functools.partial(_has_no_new, known, self._names)
+        has_no_new = functools.partial(self.names.relevance.has_no_new, len(self.rows), known)
         own = self.add(mapping, label, Reach("attribute", register, "__dict__"), "resized", has_no_new, len(known))
         self._namespace(found, Fields(mapping, own, holders.read_items, holders.put_item), own, f"{label}.")
 
     def _namespace(self, owner: Any, fields: Fields, register: int, prefix: str) -> None:
-        self._namespaces[id(owner)] = (fields, register, prefix)
         self.holders.append(fields)
-        self._wait(fields, register, "item", prefix)
+        self.names.enter(owner, Namespace(fields, register, "item", prefix))
 
-    def _wait(self, fields: Fields, register: int, how: str, prefix: str) -> None:
-        for name in fields.before:
-            if name in self._names:
-                self._follow(name, fields, register, how, prefix)
-            else:
-                self._waiting.setdefault(name, []).append((fields, register, how, prefix))
-
-    def _follow(self, name: str, fields: Fields, register: int, how: str, prefix: str) -> None:
-        if name not in _PYTHONS_OWN:
-            self._field(fields, name, prefix + name, Reach(how, register, name))
+    def _follow(self, namespace: Namespace, name: str) -> None:
+        self._field(namespace.fields, name, f"{namespace.prefix}{name}", Reach(namespace.how, namespace.register, name))
 
     def _field(self, fields: Fields, key: Any, label: str, reach: Reach) -> None:
         stand_in = self.visit(fields.before[key], label, reach)
         if stand_in is not fields.before[key]:
             fields.substitute(key, stand_in)
-
-
-def has_memory(tensor: torch.Tensor) -> bool:
-    """Whether it is an ordinary array of elements on the CPU."""
-    is_lazy = isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin)
-    return (
-        not is_lazy
-        and tensor.is_cpu
-        and tensor.layout == torch.strided
-        and not (tensor.is_nested or tensor.is_quantized)
-    )
 
 
 def _entries_of(mapping: OrderedDict[Any, Any]) -> list[Any]:
@@ -413,12 +373,3 @@ def _entries_of(mapping: OrderedDict[Any, Any]) -> list[Any]:
 
 def _value_of_variable(variable: contextvars.ContextVar[Any]) -> Any:
     return variable.get(None)
-
-
-def _has_no_new(known: frozenset[str], names: set[str], mapping: dict[str, Any]) -> bool:
-    """An attribute that did not exist matters only if the step names it."""
-    return names.isdisjoint(mapping.keys() - known)
-
-
-def _is_array(cls: type, dtype: Any, shape: tuple[int, ...], contents: bytes, found: Any) -> bool:
-    return type(found) is cls and (found.dtype, found.shape) == (dtype, shape) and found.tobytes() == contents

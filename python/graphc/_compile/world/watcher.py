@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _IMPORT = importlib._bootstrap._find_and_load.__code__  # type: ignore[attr-defined]
 #: Code that has one of these names can read any attribute.
-_WHOLESALE = frozenset(["__dict__", "__reduce_ex__", "__getstate__", "attrgetter"])
+_WHOLESALE = frozenset(["__dict__", "__reduce_ex__", "__getstate__", "attrgetter", "globals"])
 #: The built-in modules whose functions touch what lies outside Python's objects.
 _OUTWARD = frozenset(["time", "posix", "nt", "_socket", "_io", "io", "select", "_posixsubprocess", "resource"])
 _HARMLESS = frozenset(["fspath", "getpid", "_path_normpath", "_path_splitroot_ex"])
@@ -105,14 +105,14 @@ class Watcher:
                     found = frame.f_globals[hooks]
                     if isinstance(found, dict) and world.register_of(found) is None:
                         world.visit(found, hooks, Reach("constant", 0, found))
-            world.mention(code.co_names)
+            world.names.mention(code.co_names)
             if is_wholesale:
-                world.mention(each for each in code.co_consts if type(each) is str)
+                world.names.mention(each for each in code.co_consts if type(each) is str)
             if is_wholesale and frames.is_users(file):
-                world.mention_all()
+                world.names.mention_all_attributes()
         if is_wholesale and not is_torchs:
             for argument in list(frame.f_locals.values()):
-                world.mention_all(argument)
+                world.names.mention_on(argument)
 
     def _built_in(self, function: Any, frame: FrameType) -> None:
         name, owner = function.__name__, getattr(function, "__self__", None)
