@@ -44,7 +44,8 @@ def like_eager(case=None, *, settles=True, warns=False):
         assert_same(want, got, "result")
         assert was_traced
         if settles:
-            assert [each.why()[-1:] for each, traced in was_traced.items() if traced] == []
+            reasons = [each.why()[-3:] for each, traced in was_traced.items() if traced]
+            assert not reasons, reasons
 
     test.__signature__ = inspect.Signature(list(inspect.signature(case).parameters.values())[1:])
     return test

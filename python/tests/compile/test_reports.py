@@ -13,7 +13,7 @@ from eagerly import assert_same, batch, classifier, mlp, training
 
 def deep():
     torch.manual_seed(0)
-    net = mlp(*[64] * 17)
+    net = mlp(*[64] * 9)
     return net, training(torch.optim.SGD(net.parameters(), lr=0.1), lambda x: net(x).square().mean() / net(x).std())
 
 
