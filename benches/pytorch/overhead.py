@@ -11,11 +11,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import graphc
 import torch
 import torch.nn.functional as F
 from steps import mlp, small_mlp, training
-
-import graphc
 
 
 def microseconds(step: Callable[..., Any], batch: Callable[[], tuple[Any, ...]]) -> float:

@@ -8,11 +8,10 @@ import random
 import time
 from pathlib import Path
 
+import graphc
 import torch
 import transformers
 from torch import Tensor
-
-import graphc
 
 ROOT = Path(__file__).parents[2]
 SOURCES = [(ROOT / "python" / "graphc", "*.py"), (ROOT / "src", "*.rs")]

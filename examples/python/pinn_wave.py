@@ -8,11 +8,10 @@ import argparse
 import math
 import time
 
+import graphc
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-
-import graphc
 
 #: The points along each side of the simulated square, which reaches from -1 to 1, as time does.
 GRID, TICKS = 65, 200

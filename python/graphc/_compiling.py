@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
+from graphc import _torch
+
 if TYPE_CHECKING:
     from graphc._compile.function import Compiled
 
@@ -40,6 +42,7 @@ def compile(
         keep_grads: Whether `.grad` can be read after a step that has zeroed, filled and applied
             it. That keeps every gradient alive at once.
     """
+    _torch.require("`graphc.compile`", _torch.NEWEST)
     from graphc._compile.function import Compiled
 
     if function is None:

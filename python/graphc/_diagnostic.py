@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from graphc._errors import Error
 
@@ -54,6 +54,14 @@ class Diagnostic:
 
     def __str__(self) -> str:
         return self._text
+
+
+def diagnostic_from(fields: dict[str, Any]) -> Diagnostic:
+    """From what the extension gives."""
+    fields["labels"] = tuple(Label(*label) for label in fields["labels"])
+    fields["helps"] = tuple(Help(text, tuple(Edit(*edit) for edit in edits)) for text, edits in fields["helps"])
+    fields["notes"] = tuple(fields["notes"])
+    return Diagnostic(**fields)
 
 
 @dataclass

@@ -1,7 +1,7 @@
 //! Steps whose variables belong to a host, as PyTorch's tensors do. Only the Python package uses
 //! this, and it may change in any release.
 
-use graphc_compiler::{check, lower, pipeline};
+use graphc_compiler::{lower, pipeline};
 use graphc_ir::Graph;
 use graphc_ir::graph::Check;
 use graphc_runtime::{Executable, Failure, RunError, Timings};
@@ -9,7 +9,7 @@ use graphc_runtime::{Executable, Failure, RunError, Timings};
 use super::compiled;
 use crate::diagnostic::Texts;
 use crate::plan::{Plan, Profile, Source};
-use crate::{Diagnostic, Error, Program, Result};
+use crate::{Error, Program, Result};
 
 /// `sources` has the name and the text of each file that its spans point into.
 pub fn program(inner: graphc_ir::Program, sources: &[(String, String)]) -> Program {
@@ -20,11 +20,6 @@ pub fn program(inner: graphc_ir::Program, sources: &[(String, String)]) -> Progr
 
 pub fn ir(program: &Program) -> &graphc_ir::Program {
     &program.inner
-}
-
-/// The host's own code runs between steps, so they are checked as one of several.
-pub fn check(program: &Program) -> Vec<Diagnostic> {
-    program.texts.attach(check::check_partial(&[&program.inner]))
 }
 
 pub fn lower(program: &Program, options: &lower::Options) -> Result<lower::Lowered> {

@@ -11,7 +11,7 @@ from graphc._check.edits import Speller
 from graphc._check.log import Log
 from graphc._check.stacks import Stack
 from graphc._check.values import GENERAL, Access, Assign, Event, Holder, Leaf, Optimizer, Overwrite, Pass, Step, Value
-from graphc._diagnostic import Diagnostic, Edit, Help, Label
+from graphc._diagnostic import Diagnostic, diagnostic_from
 
 
 def diagnose(log: Log, is_whole: bool, denies_warnings: bool) -> list[Diagnostic]:
@@ -46,11 +46,7 @@ class _Writer:
                 self._event(item)
         speller = Speller(self._files, list(self._stacks), self._log.containers)
         findings = self._out.check(is_whole, self._log.gap is None, denies_warnings, source.read, speller)
-        for fields in findings:
-            fields["labels"] = tuple(Label(*label) for label in fields["labels"])
-            fields["helps"] = tuple(Help(text, tuple(Edit(*edit) for edit in edits)) for text, edits in fields["helps"])
-            fields["notes"] = tuple(fields["notes"])
-        return [Diagnostic(**fields) for fields in findings]
+        return [diagnostic_from(fields) for fields in findings]
 
     def _reached(self) -> list[Value]:
         waiting = [holder.value for holder in self._holders]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import gc
+import linecache
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from graphc import _native
-from graphc._compile import binding
+from graphc._compile import binding, frames
 from graphc._compile.autograd import dropped
 from graphc._compile.autograd.gradients import Gradient, Holds
 from graphc._compile.autograd.leaves import Parameter
@@ -23,7 +24,7 @@ from graphc._compile.variant import Variant
 from graphc._compile.world.habits import Caution
 from graphc._compile.world.holders import Fields, Items
 from graphc._compile.world.walk import MOST_ITEMS
-from graphc._errors import Error
+from graphc._diagnostic import CheckError, Report, diagnostic_from
 
 
 class Ending:
@@ -149,11 +150,14 @@ class Ending:
         for state, value in self._carried:
             if value is not None:
                 trace.recorder.call_all("assign", state, value)
-        found = [each for each in self._program([]).check() if each[0] not in trace.allowed]
-        if any(is_error for _, is_error, *_ in found):
-            raise Error("\n\n".join(["the step cannot be compiled", *(text for *_, text in found)]))
-        return [(file, line, text) for _, _, file, line, text in found] + [
-            (*line[:2], text) for line, text in trace.notes
+        if frames.is_named_by_a_caller("zero_grad"):
+            trace.allowed.add("never-zeroed")
+        rows = self._program([]).check(lambda file: "".join(linecache.getlines(file)), lambda _: [])
+        found = [diagnostic_from(row) for row in rows if row["code"] not in trace.allowed]
+        if any(each.severity == "error" for each in found):
+            raise CheckError(Report(found, summary="the step cannot be compiled, and nothing has changed"))
+        return [(each.file, each.line, str(each)) for each in found] + [
+            (at.file, at.line, text) for at, text in trace.notes
         ]
 
 

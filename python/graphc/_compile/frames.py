@@ -1,21 +1,20 @@
-"""Tells the user's code from libraries', and finds the user's line."""
+"""Which code needs guards, and which of the user's lines is running."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 import linecache
 import os
 import sys
-import sysconfig
+import traceback
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import torch
 
-OWN = os.path.dirname(os.path.dirname(__file__)) + os.sep
+from graphc._frames import OWN, is_standard, is_users, position
+
 _TORCH = os.path.dirname(torch.__file__) + os.sep
-_STANDARD = (os.path.dirname(os.__file__) + os.sep, sysconfig.get_path("stdlib") + os.sep, "<frozen ")
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
 
 
@@ -33,20 +32,12 @@ class Line(NamedTuple):
         return f"  --> {self}" + (f"\n   | {text}" if text else "")
 
 
-def _is_installed(file: str) -> bool:
-    return "site-packages" in file or "dist-packages" in file
-
-
 @functools.cache
 def is_trusted(file: str) -> bool:
     """Whether it is part of Python, torch, NumPy or graphc, whose own globals need no guards."""
     if file.startswith((OWN, _TORCH)) or f"-packages{os.sep}numpy{os.sep}" in file:
         return True
     return is_standard(file)
-
-
-def is_standard(file: str) -> bool:
-    return file.startswith(_STANDARD) and not _is_installed(file)
 
 
 def is_trusted_module(name: Any) -> bool:
@@ -58,11 +49,6 @@ def is_trusted_module(name: Any) -> bool:
         package = name.partition(".")[0]
         return package == "torch" or package in sys.stdlib_module_names
     return is_trusted(file)
-
-
-@functools.cache
-def is_users(file: str) -> bool:
-    return not (is_trusted(file) or _is_installed(file) or file == "<string>")
 
 
 def innermost() -> tuple[Line, torch.nn.Module | None]:
@@ -89,6 +75,12 @@ def is_called_by_torch() -> bool:
     return frame is not None and frame.f_code.co_filename.startswith(_TORCH)
 
 
+def is_named_by_a_caller(name: str) -> bool:
+    """Whether any of the user's code that is now running has this name in it."""
+    codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(name in code.co_names for code in codes if not is_trusted(code.co_filename))
+
+
 def here() -> Line:
     return innermost()[0]
 
@@ -100,13 +92,5 @@ def definition(function: Any) -> Line:
 
 @functools.lru_cache(maxsize=4096)
 def _line(code: CodeType, file: str, offset: int) -> Line:
-    line, last, start, end = next(itertools.islice(code.co_positions(), offset // 2, None))
-    line = line or code.co_firstlineno
-    if start is None or end is None:
-        return Line(file, line, 1, 0)
-    # Python counts columns in bytes.
-    text = linecache.getline(file, line).rstrip().encode()
-    before, within = (
-        part.decode(errors="ignore") for part in (text[:start], text[start : end if last == line else None])
-    )
-    return Line(file, line, len(before) + 1, len(within))
+    found = position(code, offset)
+    return Line(file, found.line, *found.columns(file))

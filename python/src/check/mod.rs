@@ -1,6 +1,6 @@
 //! Checking a PyTorch script: what `graphc/_check` has recorded goes to the one checker.
 
-mod findings;
+pub mod findings;
 mod transcript;
 
 use pyo3::prelude::*;

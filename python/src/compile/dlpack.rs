@@ -119,7 +119,8 @@ impl<'a> Tensor<'a> {
             is_row_major &= size == 1 || stride == count;
             count *= size;
         }
-        let is_usable = self.address != 0 && self.address.is_multiple_of(dtype.bytes());
+        let is_usable =
+            self.address != 0 && self.address.is_multiple_of(usize::from(self.element.bits / 8));
         (self.device == CPU && (count == 0 || is_row_major && is_usable))
             .then_some((dtype, count as usize))
     }

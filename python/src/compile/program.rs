@@ -1,12 +1,14 @@
 //! A recorded step, and checking and compiling it.
 
-use graphc::{Severity, hosted};
+use graphc::hosted;
+use graphc_compiler::check;
 use graphc_compiler::lower::{self, Sharing};
 use graphc_ir::Graph;
 use pyo3::prelude::*;
 
 use super::machine::Machine;
 use super::step::Step;
+use crate::check::findings::{Finding, Findings};
 use crate::error::raise;
 
 /// The operation that checks a branch which the trace followed.
@@ -18,13 +20,16 @@ pub struct Program(pub graphc::Program);
 
 #[pymethods]
 impl Program {
-    /// Each diagnostic's code, whether it is an error, its file and line, and its whole text.
-    fn check(&self, py: Python<'_>) -> Vec<(&'static str, bool, String, u32, String)> {
-        let row = |found: &graphc::Diagnostic| {
-            let (at, is_error) = (found.location(), found.severity() == Severity::Error);
-            (found.code(), is_error, at.file().into(), at.line(), found.to_string())
-        };
-        py.detach(|| hosted::check(&self.0).iter().map(row).collect())
+    /// The host's own code runs between steps, so this is checked as one of several. `read` gives
+    /// a file's text, and `spell` the splices for a help's edits.
+    fn check(&self, read: Bound<'_, PyAny>, spell: Bound<'_, PyAny>) -> PyResult<Vec<Finding>> {
+        let mut program = hosted::ir(&self.0).clone();
+        // Giving an optimizer a whole network, with its frozen parts, is the custom in PyTorch.
+        for group in program.optimizers.iter_mut().flat_map(|optimizer| &mut optimizer.groups) {
+            group.params.retain(|param| program.declarations[param.index()].requires_grad);
+        }
+        let found = read.py().detach(|| check::check_partial(&[&program]));
+        Findings::new(read, spell).present(found, false)
     }
 
     /// The gradients of the `carried` parameters are variables. With `outputs_only`, the step

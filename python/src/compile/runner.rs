@@ -30,6 +30,8 @@ enum Binding {
 pub struct Runner {
     step: Py<Step>,
     bindings: Vec<Binding>,
+    /// The element type and the count of elements of each slot.
+    sizes: Vec<(DType, usize)>,
     /// Each makes an empty tensor for one output.
     outputs: Vec<Py<PyAny>>,
     /// Is called with the tensors that a run has changed.
@@ -69,7 +71,8 @@ impl Runner {
         {
             return Err(raise("a fault in graphc: the bindings do not suit the step"));
         }
-        Ok(Self { step, bindings, outputs, changed })
+        let sizes = graph.slots.iter().map(|slot| (slot.ty.dtype, slot.ty.elements())).collect();
+        Ok(Self { step, bindings, sizes, outputs, changed })
     }
 
     /// Runs the step, and appends the list of its outputs to `objects`. A signal's handler can
@@ -80,7 +83,10 @@ impl Runner {
         let outputs = self.outputs.iter().map(|make| make.bind(py).call0());
         let outputs = outputs.collect::<PyResult<Vec<_>>>()?;
         let places = (outputs.iter().zip(&graph.outputs))
-            .map(|(tensor, (name, value))| address(tensor, name, &graph[*value].ty))
+            .map(|(tensor, (name, value))| {
+                let ty = &graph[*value].ty;
+                address(tensor, (ty.dtype, ty.elements())).ok_or_else(|| unusable(name, ty))
+            })
             .collect::<PyResult<Vec<_>>>()?;
         let lent = self.lend(objects)?;
         let mut timings = clock.is_some().then(Timings::default);
@@ -135,13 +141,17 @@ impl Runner {
     fn lend<'py>(&self, objects: &Bound<'py, PyList>) -> PyResult<Lent<'py>> {
         let step = self.step.get();
         let slots = &hosted::graph(&step.plan).slots;
-        let (mut lent, mut copied, mut ranges) = (Lent::default(), Vec::new(), Vec::new());
+        let (mut lent, mut copied) = (Lent::default(), Vec::new());
+        let mut ranges = Vec::with_capacity(slots.len());
+        lent.addresses.reserve(slots.len());
+        lent.written.reserve(slots.len());
         for (index, (binding, slot)) in self.bindings.iter().zip(slots).enumerate() {
             let table = step.tables.slots[index];
             match binding {
                 Binding::Tensor(place) => {
                     let tensor = objects.get_item(*place)?;
-                    let start = address(&tensor, &slot.name, &slot.ty)?;
+                    let start = address(&tensor, self.sizes[index]);
+                    let start = start.ok_or_else(|| unusable(&slot.name, &slot.ty))?;
                     lent.addresses.push(start);
                     ranges.extend((table.bytes > 0).then_some((start..start + table.bytes, index)));
                     if table.written { &mut lent.written } else { &mut lent.read }.push(tensor);
@@ -194,10 +204,12 @@ fn overlap(
     None
 }
 
-fn address(object: &Bound<'_, PyAny>, name: &str, ty: &TensorType) -> PyResult<usize> {
-    let found = Tensor::of(object)?.filter(|t| t.dense() == Some((ty.dtype, ty.elements())));
-    let wrong = || raise(format!("`{name}` must be a contiguous {ty} tensor on the CPU"));
-    Ok(found.ok_or_else(wrong)?.address)
+fn address(object: &Bound<'_, PyAny>, size: (DType, usize)) -> Option<usize> {
+    Tensor::of(object).ok()?.filter(|tensor| tensor.dense() == Some(size)).map(|t| t.address)
+}
+
+fn unusable(name: &str, ty: &TensorType) -> PyErr {
+    raise(format!("`{name}` must be a contiguous {ty} tensor on the CPU"))
 }
 
 /// An element of type `dtype`, at the start of a word.

@@ -4,6 +4,7 @@ import collections
 import functools
 import inspect
 import warnings
+from pathlib import Path
 
 import graphc
 import pytest
@@ -78,7 +79,7 @@ def refused(call, *phrases):
     """Gives the error, which must name a line of the calling file and have these phrases."""
     with pytest.raises(graphc.Error) as caught:
         call()
-    for phrase in (inspect.stack()[1].filename, *phrases):
+    for phrase in (Path(inspect.stack()[1].filename).name, *phrases):
         assert phrase in str(caught.value)
     return caught.value
 

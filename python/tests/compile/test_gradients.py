@@ -25,7 +25,7 @@ def test_gradients_are_kept_on_request(compile):
 
 
 @pytest.mark.parametrize("set_to_none", [True, False])
-@like_eager(warns=True)
+@like_eager
 def test_zeroing_outside(compile, set_to_none):
     net, opt, _ = classifier()
 

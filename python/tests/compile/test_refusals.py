@@ -133,6 +133,21 @@ def test_the_checkers_warnings_come_once_at_the_users_line():
     assert {each.filename for each in told} == {__file__}
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_warning_is_accepted_by_a_comment_and_frozen_layers_get_none():
+    net, opt, _ = classifier()
+    net[0].requires_grad_(False)
+
+    @graphc.compile
+    def step(x, y):
+        opt.zero_grad()
+        (F.cross_entropy(net(x), y) + net(x).detach().mean()).backward()  # graphc: allow(detached-loss)
+        opt.step()
+
+    step(*batch())
+    assert step.traces == 1
+
+
 def test_a_weight_that_changes_through_data_before_its_pass():
     net, opt, _ = classifier()
 

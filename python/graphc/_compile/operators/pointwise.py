@@ -18,7 +18,7 @@ def _in_result_type(name: str, out: Form, x: Any, *options: Any, **keywords: Any
 
 
 for _name in """neg abs sign floor ceil trunc reciprocal sqrt rsqrt exp expm1 log log1p log2 log10 sin cos tan sinh cosh
-    tanh erf relu relu6 hardtanh hardsigmoid hardswish leaky_relu gelu sigmoid silu softplus""".split():  # noqa: SIM905
+    tanh erf relu relu6 hardtanh hardsigmoid hardswish leaky_relu gelu sigmoid silu softplus""".split():
     rule(getattr(aten, _name))(functools.partial(_in_result_type, _name))
 rule(aten.log_sigmoid)(functools.partial(_in_result_type, "logsigmoid"))
 rule(aten.sgn)(functools.partial(_in_result_type, "sign"))

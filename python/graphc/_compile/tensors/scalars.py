@@ -18,7 +18,7 @@ from graphc._compile.trace import Trace
 #: They take a tensor of no axes in place of any number.
 _ARITHMETIC = frozenset(
     """add sub rsub mul div true_divide floor_divide multiply divide subtract remainder fmod pow lerp where
-    eq ne lt le gt ge maximum minimum clamp clip clamp_min clamp_max masked_fill fill""".split()  # noqa: SIM905
+    eq ne lt le gt ge maximum minimum clamp clip clamp_min clamp_max masked_fill fill""".split()
 )
 _FROM_DATA = (torch.tensor, torch.as_tensor, torch.asarray, torch.scalar_tensor)
 

@@ -71,7 +71,7 @@ def _reading(function: Callable[..., Any]) -> Callable[..., Any]:
     return read
 
 
-for _name in "eq ne lt le gt ge add iadd mul mod contains getitem setitem delitem".split():  # noqa: SIM905
+for _name in "eq ne lt le gt ge add iadd mul mod contains getitem setitem delitem".split():
     setattr(Unread, f"__{_name}__", _reading(getattr(operator, _name)))
 for _function in (len, iter, reversed, hash, str, repr, format, bool, int, float):
     setattr(Unread, f"__{_function.__name__}__", _reading(_function))

@@ -11,7 +11,7 @@ from graphc._compile.world.holders import Fields
 MEMBERS = ("_parameters", "_buffers", "_modules")
 _PYTHONS_OWN = frozenset(
     f"__{name}__"
-    for name in "annotations builtins dataclass_fields dict doc file loader module name spec weakref".split()  # noqa: SIM905
+    for name in "annotations builtins dataclass_fields dict doc file loader module name spec weakref".split()
 )
 
 

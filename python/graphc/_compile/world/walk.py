@@ -189,7 +189,13 @@ class World(Registers):
             self._fixed(found(), label, Reach("call", self.add(found, label, reach, "type", cls)))
         elif kinds.is_array(cls):
             self._array(found, label, reach)
-        elif cls in (list, deque) and len(found) > MOST_ITEMS and not self.habits.caution or cls in (list, deque) and self._is_unread(label, [each if type(each) is str else None for each in found]):
+        elif (
+            cls in (list, deque)
+            and len(found) > MOST_ITEMS
+            and not self.habits.caution
+            or cls in (list, deque)
+            and self._is_unread(label, [each if type(each) is str else None for each in found])
+        ):
             return self._stand_for(found, label, reach)
         elif cls.__module__.startswith("graphc") and "__wrapped__" in getattr(found, "__dict__", ()):
             register = self.add(found, label, reach, "type", cls)
@@ -266,6 +272,11 @@ class World(Registers):
                 self._cell(cell, name, Reach("index", cells, index))
         if frames.is_trusted(code.co_filename):
             return
+        # A network must be known by its own name before an optimizer leads to its parameters.
+        networks = [name for name in code.co_names if issubclass(type(found.__globals__.get(name)), torch.nn.Module)]
+        if networks:
+            self.enter_globals(found.__globals__)
+            self.names.mention_on(found.__globals__, networks)
         fields = Fields(
             found, register, holders.read_attributes(["__defaults__", "__kwdefaults__"]), holders.put_attribute
         )

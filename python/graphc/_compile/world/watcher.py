@@ -131,5 +131,5 @@ class Watcher:
     def _outward(self, name: str, frame: FrameType | None) -> None:
         while frame is not None and frames.is_standard(frame.f_code.co_filename):
             frame = frame.f_back
-        if frame is None or frame.f_globals is not vars(frames):  # It reads the user's source.
+        if frame is None or not frame.f_code.co_filename.startswith(frames.OWN):  # graphc reads the user's source.
             self._world.only_once(f"it calls `{name}`")
