@@ -28,9 +28,7 @@ def main() -> None:
     for step in range(STEPS):
         features, lists = zip(*graphs[step * GRAPHS : (step + 1) * GRAPHS], strict=True)
         counts = torch.tensor([len(rows) for rows in features])
-        firsts = (counts.cumsum(0) - counts).repeat_interleave(
-            torch.tensor([own.shape[1] for own in lists])
-        )
+        firsts = (counts.cumsum(0) - counts).repeat_interleave(torch.tensor([own.shape[1] for own in lists]))
         x, edges = torch.cat(features), torch.cat(lists, 1) + firsts
         for layer in layers:
             x = layer(x.index_add(0, edges[1], x.index_select(0, edges[0]))).relu()
