@@ -1,7 +1,7 @@
 //! What PyTorch's autograd makes of a call: where gradients go, what is saved for them, and what is
 //! a view. It is all that the checker knows of an operation.
 //!
-//! Each row of the table states its [`Rules`], which [`Operation::autograd`] applies to one call.
+//! Each row of the table states its `Rules`, which [`Operation::autograd`] applies to one call.
 //! A call that graphc has only seen PyTorch make brings its [`Autograd`] ready-made.
 
 use smallvec::SmallVec;
