@@ -7,7 +7,7 @@ use same_file::Handle;
 use super::data::Files;
 use super::failure::{Failure, Outcome};
 use super::options::Input;
-use crate::files::is_same_file;
+use crate::files::{is_same_file, resolve};
 
 /// The files that must survive the command, each with what a message calls it.
 pub struct Kept {
@@ -60,11 +60,13 @@ fn require_place(path: &Path) -> Outcome {
         format!("there is no folder {}", folder.display())
     } else if path.is_dir() {
         "it is a folder".into()
-    } else if path.is_symlink() || path.exists() && !path.is_file() {
+    } else if path.exists() && !path.is_file() {
         return Ok(());
     } else {
-        let Err(cause) = tempfile::tempfile_in(folder) else { return Ok(()) };
-        cause.kind().to_string()
+        let trial =
+            resolve(path).and_then(|file| tempfile::tempfile_in(file.parent().unwrap_or(folder)));
+        let Err(cause) = trial else { return Ok(()) };
+        cause.to_string()
     };
     Err(Failure::Usage(format!("cannot write {}: {why}", path.display())))
 }

@@ -194,28 +194,30 @@ impl Run {
         has_run: bool,
         ranks: &Ranks,
     ) -> Outcome {
-        let names = || program.outputs().map(|(name, _)| name).filter(|_| has_run);
-        let means = names().map(|name| ranks.average(model.watched(name)?));
+        let names = program.outputs().map(|(name, _)| name).filter(|_| has_run);
+        let means = names.map(|name| Ok((name, ranks.average(model.watched(name)?)?)));
         let means = means.collect::<Outcome<Vec<_>>>()?;
         if !ranks.is_first() {
             return Ok(());
         }
-        // A checkpoint that cannot be saved does not cost the results too.
-        let saved = self.checkpoint_path().map_or(Ok(()), |path| model.save(path));
-        let declared: HashSet<&str> = program.variables().map(|(name, _)| name).collect();
-        if self.out.is_some() {
+        // Both are tried, and if neither can be written the run is saved somewhere else.
+        let saved = self.checkpoint_path().map(|path| model.save(path));
+        let written = self.out.as_ref().map(|path| {
+            let declared: HashSet<&str> = program.variables().map(|(name, _)| name).collect();
             declared.iter().try_for_each(|&name| model.get(name).map(drop))?;
-        }
-        // The outputs may be large, so they are written from where the step left them.
-        let mut outputs = Vec::new();
-        for (name, mean) in names().zip(&means) {
-            outputs.push((name, mean.as_ref().map_or(model.watched(name)?, Data::view)));
-        }
-        if let Some(path) = &self.out {
             let variables = model.variables().filter(|(name, _)| declared.contains(name));
-            crate::data::write_safetensors(path, outputs.iter().copied().chain(variables))?;
+            let outputs = outputs(model, &means)?;
+            crate::data::write_safetensors(path, outputs.into_iter().chain(variables))
+        });
+        let attempts = Vec::from_iter(saved.into_iter().chain(written));
+        let is_lost = has_run && !attempts.is_empty() && attempts.iter().all(Result::is_err);
+        let spare = is_lost.then(|| self.spare_path(ranks));
+        if let Some(spare) = spare.filter(|spare| model.save(spare).is_ok()) {
+            console::warn(format_args!("the run is saved as {} instead", spare.display()));
         }
-        saved?;
+        attempts.into_iter().collect::<crate::Result<()>>()?;
+
+        let outputs = outputs(model, &means)?;
         if self.json {
             let outputs: Value =
                 outputs.iter().map(|&(name, view)| (name, to_json(view))).collect();
@@ -234,6 +236,17 @@ impl Run {
             (1..).map(|number| PathBuf::from(format!("{stem}.checkpoint{number}.safetensors")));
         paths.find(|path| !crate::files::is_taken(path)).expect("the numbers have no end")
     }
+}
+
+/// The last step's outputs, or their means over the ranks. They may be large, so none is copied.
+fn outputs<'a>(
+    model: &'a Model<'_>,
+    means: &'a [(&'a str, Option<Data>)],
+) -> crate::Result<Vec<(&'a str, View<'a>)>> {
+    means
+        .iter()
+        .map(|(name, mean)| Ok((*name, mean.as_ref().map_or(model.watched(name)?, Data::view))))
+        .collect()
 }
 
 fn scalars(outputs: Outputs<'_>) -> String {

@@ -6,4 +6,4 @@ mod paths;
 
 pub use self::atomic::write_atomically;
 pub(crate) use self::generated::{Found, Generated, Seal, checksum_of};
-pub(crate) use self::paths::{head, is_same_file, is_taken, numbered, set_aside};
+pub(crate) use self::paths::{head, is_same_file, is_taken, numbered, resolve, set_aside};

@@ -132,3 +132,19 @@ fn a_build_over_one_by_the_first_release_keeps_what_differs() {
     assert_eq!(text(&folder, "step.old.variables"), "trained");
     assert_eq!(folder.names().iter().filter(|name| name.contains(".old.")).count(), 1);
 }
+
+#[test]
+fn a_run_whose_result_has_nowhere_to_go_is_refused_or_saved_elsewhere() {
+    let folder = Folder::new(TRAINING);
+    symlink("absent/out", folder.path("link")).unwrap();
+    for out in ["link", "absent/"] {
+        folder
+            .run(&format!("run step.gir --steps 1000000000 --out {out}"))
+            .expect(2, "cannot write");
+    }
+    if cfg!(target_os = "linux") {
+        let spare = "step.checkpoint1.safetensors";
+        folder.run("run step.gir --steps 3 --out /dev/full").expect(2, spare);
+        assert_eq!(folder.json(&format!("run step.gir --resume {spare} --json"))["steps"], 3);
+    }
+}
