@@ -214,7 +214,7 @@ choices! {
         Bilinear = "bilinear",
         /// Not at all: it takes the nearest.
         Nearest = "nearest",
-        /// By a cubic along each axis, in images only.
+        /// By a cubic along each axis.
         Bicubic = "bicubic",
     }
 

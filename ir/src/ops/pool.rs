@@ -132,7 +132,9 @@ fn avg_pool<'t>(call: &Call<'_, 't>, rank: usize) -> Result<Term<'t>> {
     let (x, windows) = Windows::of(call, rank, &[1; 3])?;
     let sums = windows.iter().rev().try_fold(x, |x, along| along.sum(x))?;
     if call.is_given("divisor_override") {
-        return Ok(sums / call.count("divisor_override", 1)? as f64);
+        let divisor = call.int("divisor_override")?;
+        call.require("divisor_override", divisor != 0, "an integer other than 0")?;
+        return Ok(sums / divisor as f64);
     }
     let mut divisor = sums.filled(1.0);
     for Windows { axis, taps, stride, padding, count, .. } in windows {

@@ -83,8 +83,7 @@ fn grid_sample<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     if (grid.size(0), grid.size(rank + 1)) != (x.size(0), rank) || x.shape()[2..].contains(&0) {
         refuse!(Shape, "cannot sample {} at the grid {}", x.ty(), grid.ty());
     }
-    let mode =
-        call.choice("mode", &["bilinear", "nearest", "bicubic"][..if rank == 2 { 3 } else { 2 }])?;
+    let mode = call.choice("mode", &["bilinear", "nearest", "bicubic"])?;
     let padding = call.choice("padding_mode", &["zeros", "border", "reflection"])?;
     let aligns = call.optional("align_corners", Bound::flag)?.unwrap_or(false);
 

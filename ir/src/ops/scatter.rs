@@ -94,6 +94,15 @@ impl Combine {
             base = base.scatter(axis, index, identity, None);
         }
         let combined = base.scatter(axis, index, updates, Some(kind));
+        if !self.includes_self && matches!(kind, Reduction::Max | Reduction::Min) {
+            // PyTorch counts an element that was left out, if it ties, among those that share the gradient.
+            let wins = updates.eq(combined.gather(axis, index)).cast(x.dtype());
+            let winners = x.filled(0.0).scatter_add(axis, index, wins);
+            let share = (x.eq(combined) & winners.gt(0.0)).select(winners / (winners + 1.0), 1.0);
+            return Ok(
+                combined.with_derivative([combined], [share], |g, _, _, [share]| [g * share])
+            );
+        }
         if !self.averages {
             return Ok(combined);
         }
