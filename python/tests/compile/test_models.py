@@ -38,6 +38,7 @@ TRANSFORMERS = {
     "LlamaForCausalLM": (DECODER, tokens),
     "Qwen3ForCausalLM": (DECODER, tokens),
     "Gemma2ForCausalLM": ({**DECODER, "sliding_window": 4}, tokens),
+    "MixtralForCausalLM": ({**DECODER, "num_local_experts": 3}, tokens),
     "MambaForCausalLM": ({"vocab_size": 40, "hidden_size": 16, "num_hidden_layers": 1, "state_size": 4}, tokens),
     "BloomForCausalLM": ({"vocab_size": 40, "hidden_size": 16, "n_layer": 1, "n_head": 2}, tokens),
     "T5ForConditionalGeneration": (

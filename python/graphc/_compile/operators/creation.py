@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphc._compile.operators.table import aten, call, cast, draws_from, rule
+from graphc._compile.operators.table import aten, call, cast, draws_from, rule, tied
 from graphc._compile.tensors.traced import Form
 
 
@@ -18,7 +18,7 @@ def full(out: Form, value: Any) -> Tensor:
     return call("full", out.shape, cast(value, out.dtype), dtype=out.dtype)
 
 
-@rule(aten.zeros, aten.zeros_like, aten.new_zeros, aten.zero_, aten.zero)
+@rule(aten.zeros, aten.zeros_like, aten.new_zeros)
 @rule(aten.empty, aten.empty_like, aten.new_empty, aten.empty_strided, aten.new_empty_strided, aten.empty_permuted)
 def _zeros(out: Form, *_: Any, **__: Any) -> Tensor:
     return full(out, 0)
@@ -29,9 +29,14 @@ def _ones(out: Form, *_: Any, **__: Any) -> Tensor:
     return full(out, 1)
 
 
-@rule(aten.full, aten.full_like, aten.new_full, aten.scalar_tensor, aten.fill_, aten.fill)
+@rule(aten.full, aten.full_like, aten.new_full, aten.scalar_tensor)
 def _full(out: Form, *args: Any, **_: Any) -> Tensor:
     return full(out, args[-1])
+
+
+@rule(aten.fill_, aten.fill, aten.zero_, aten.zero)
+def _fill(out: Form, x: Tensor, value: Any = 0) -> Tensor:
+    return tied(full(out, value), x)
 
 
 @rule(aten.arange)

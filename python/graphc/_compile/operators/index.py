@@ -1,4 +1,4 @@
-"""Operators whose positions are data."""
+"""Embeddings, gathers and advanced indexing."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphc._compile.operators.table import aten, call, cast, follow, rule
+from graphc._compile.operators.counting import chosen, coordinates
+from graphc._compile.operators.scatters import from_start
+from graphc._compile.operators.table import aten, call, cast, grafted, rule
 from graphc._compile.tensors.traced import Form
 from graphc._errors import Unsupported
 
@@ -17,69 +19,31 @@ from graphc._errors import Unsupported
 def _embedding(
     out: Form, weight: Tensor, index: Tensor, padding: int = -1, by_frequency: bool = False, sparse: bool = False
 ) -> Tensor:
-    if by_frequency or sparse:
-        raise Unsupported("graphc has no `sparse=True` or `scale_grad_by_freq=True`")
-    return call("embedding", index, weight, None if padding < 0 else padding)
+    if sparse:
+        raise Unsupported("graphc has no sparse gradients; leave out `sparse=True`")
+    rows = call("embedding", index, weight, None if padding < 0 else padding)
+    if not by_frequency:
+        return rows
+    counts = weight.new_zeros(len(weight)).index_put((index,), weight.new_ones(()), True)
+    return grafted(rows, rows / counts[index].unsqueeze(-1))
 
 
-def _with_axis(x: Tensor) -> Tensor:
-    return x if x.dim() else x.reshape(1)
+@rule(aten.embedding_renorm_)
+def _embedding_renorm(out: Form, weight: Tensor, index: Tensor, most: float, order: float) -> Tensor:
+    index = from_start(index.reshape(-1), len(weight))
+    rows = weight.index_select(0, index)
+    norms = torch.linalg.vector_norm(rows, order, 1, True)
+    return weight.index_copy(0, index, torch.where(norms > most, rows * (most / (norms + 1e-7)), rows))
 
 
 @rule(aten.index_select)
 def _index_select(out: Form, x: Tensor, dim: int, index: Tensor) -> Tensor:
-    return call("index_select", _with_axis(x), dim, index).reshape(out.shape)
+    return call("index_select", x, dim, index)
 
 
 @rule(aten.gather)
 def _gather(out: Form, x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
-    return call("gather", _with_axis(x), dim, _with_axis(index)).reshape(out.shape)
-
-
-@rule(aten.index_add)
-def _index_add(out: Form, x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any = 1) -> Tensor:
-    return call("index_add", _with_axis(x), dim, index, _with_axis(source), alpha).reshape(out.shape)
-
-
-@rule(aten.scatter_add)
-def _scatter_add(out: Form, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    return call("scatter_add", _with_axis(x), dim, _with_axis(index), _with_axis(source)).reshape(out.shape)
-
-
-@rule(aten.scatter.src, aten.scatter.value)
-def _scatter(out: Form, x: Tensor, dim: int, index: Tensor, source: Any) -> Tensor:
-    source = source if isinstance(source, Tensor) else x.new_full(index.shape, source)
-    return call("scatter", _with_axis(x), dim, _with_axis(index), _with_axis(source)).reshape(out.shape)
-
-
-@rule(aten.one_hot, forms=False)
-def _one_hot(out: None, index: Tensor, classes: int = -1) -> Tensor:
-    return call("one_hot", index, follow(index.max()) + 1 if classes == -1 else classes)
-
-
-def _chosen(mask: Tensor) -> Tensor:
-    """The row-major positions of the true elements. The trace holds only for as many."""
-    flat = cast(mask.reshape(-1), torch.bool)
-    return call("argsort", cast(flat, torch.int64), descending=True)[: follow(flat.sum())]
-
-
-def _coordinates(mask: Tensor) -> list[Tensor]:
-    flat = _chosen(mask)
-    return [
-        flat // math.prod(mask.shape[dim + 1 :]) % size if mask.dim() > 1 else flat
-        for dim, size in enumerate(mask.shape)
-    ]
-
-
-@rule(aten.nonzero, forms=False)
-def _nonzero(out: None, x: Tensor) -> Tensor:
-    return torch.stack(_coordinates(x), 1) if x.dim() else _chosen(x).new_zeros(len(_chosen(x)), 0)
-
-
-@rule(aten.masked_select, forms=False)
-def _masked_select(out: None, x: Tensor, mask: Tensor) -> Tensor:
-    x, mask = torch.broadcast_tensors(x, mask)
-    return x.reshape(-1).index_select(0, _chosen(mask))
+    return call("gather", x, dim, cast(index, torch.int64))
 
 
 def _is_mask(index: Tensor | None) -> bool:
@@ -97,7 +61,7 @@ class _Indexing:
                     raise IndexError(
                         f"a mask of shape {list(index.shape)} does not match a tensor of shape {list(x.shape)}"
                     )
-                plain += _coordinates(index)
+                plain += coordinates(chosen(index), index.shape)
             else:
                 plain.append(index)
         given = {dim: index for dim, index in enumerate(plain) if index is not None}
@@ -111,7 +75,7 @@ class _Indexing:
         position, is_inside = None, None
         for dim, index in given.items():
             size, index = x.shape[dim], cast(index, torch.int64)
-            index = torch.where((index < 0) & (index >= -size), index + size, index)
+            index = from_start(index, size)
             position = index if position is None else position * size + index
             is_inside = ((index >= 0) & (index < size)) & (True if is_inside is None else is_inside)
         assert position is not None and is_inside is not None

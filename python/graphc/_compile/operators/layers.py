@@ -1,4 +1,4 @@
-"""Norms, pooling and resizing."""
+"""Norms."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 
 from graphc._compile.operators.table import aten, call, rule
 from graphc._compile.tensors import traced
-from graphc._compile.tensors.traced import Form
 from graphc._compile.tensors.variables import Slot
 from graphc._compile.trace import current
 
@@ -40,7 +40,9 @@ def _batch_norm(
     momentum: float,
     eps: float,
     _: bool,
-) -> Tensor:
+) -> Any:
+    if x.numel() == 0:
+        return NotImplemented
     states = [_state(mean), _state(var)]
     if not training or all(states):
         result = call("batch_norm", x, mean, var, weight, bias, training, momentum, eps)
@@ -58,42 +60,37 @@ def _batch_norm(
 @rule(aten.layer_norm, forms=False)
 def _layer_norm(
     out: None, x: Tensor, shape: list[int], weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: Any
-) -> Tensor:
-    return call("layer_norm", x, shape, weight, bias, eps)
+) -> Any:
+    return call("layer_norm", x, shape, weight, bias, eps) if eps >= 0 else NotImplemented
 
 
 @rule(aten.group_norm, forms=False)
 def _group_norm(
     out: None, x: Tensor, groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: Any
-) -> Tensor:
-    return call("group_norm", x, groups, weight, bias, eps)
+) -> Any:
+    return call("group_norm", x, groups, weight, bias, eps) if eps >= 0 else NotImplemented
 
 
 @rule(aten.rms_norm, forms=False)
-def _rms_norm(out: None, *args: Any) -> Tensor:
-    return call("rms_norm", *args)
+def _rms_norm(out: None, x: Tensor, shape: list[int], weight: Any = None, eps: float | None = None) -> Any:
+    return call("rms_norm", x, shape, weight, eps) if eps is None or eps >= 0 else NotImplemented
 
 
-def _pool(name: str, out: None, x: Tensor, size: list[int], stride: Any = None, *options: Any) -> Tensor:
-    return call(name, x, size, stride or None, *options)
+def _with_statistics(op: Any, out: None, *args: Any, **kwargs: Any) -> Any:
+    """Torch's decomposition would give a history to the running statistics, and to those that follow the result."""
+    is_running = [each.name.startswith("running") for each in op._schema.arguments]
+    given = [arg.detach() if runs and arg is not None else arg for arg, runs in zip(args, is_running)]
+    result, *statistics = decomposition_table[op](*given, **kwargs)
+    return result, *(each.detach() for each in statistics)
 
 
-def _adaptive_pool(name: str, out: None, x: Tensor, size: list[int]) -> Tensor:
-    return call(name, x, size)
-
-
-for _rank in (1, 2, 3):
-    for _name in (f"max_pool{_rank}d", f"avg_pool{_rank}d"):
-        rule(getattr(aten, _name), forms=False)(functools.partial(_pool, _name))
-    _name = f"adaptive_avg_pool{_rank}d"
-    rule(getattr(aten, _name), forms=False)(functools.partial(_adaptive_pool, _name))
-
-
-@rule(aten.upsample_nearest1d.vec, aten.upsample_nearest2d.vec, aten.upsample_nearest3d.vec)
-def _nearest(out: Form, x: Tensor, size: Any, scales: Any) -> Tensor:
-    return call("interpolate", x, size, scales)
-
-
-@rule(aten.upsample_linear1d.vec, aten.upsample_bilinear2d.vec, aten.upsample_trilinear3d.vec)
-def _linear(out: Form, x: Tensor, size: Any, align_corners: bool, scales: Any) -> Tensor:
-    return call("interpolate", x, size, scales, ["linear", "bilinear", "trilinear"][x.dim() - 3], align_corners)
+for _op in (
+    aten.native_layer_norm.default,
+    aten.native_batch_norm.default,
+    aten._native_batch_norm_legit.default,
+    aten._native_batch_norm_legit.no_stats,
+    aten._native_batch_norm_legit_no_training.default,
+    aten._batch_norm_with_update.default,
+    aten._batch_norm_no_update.default,
+):
+    rule(_op, forms=False)(functools.partial(_with_statistics, _op))

@@ -8,9 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphc._compile.operators.table import as_tensor, aten, call, cast, rule
+from graphc._compile.operators.table import as_tensor, aten, call, cast, has_history, rule, tied
 from graphc._compile.tensors.traced import Form
-from graphc._errors import Unsupported
 
 
 def _in_result_type(name: str, out: Form, x: Any, *options: Any, **keywords: Any) -> Tensor:
@@ -18,7 +17,8 @@ def _in_result_type(name: str, out: Form, x: Any, *options: Any, **keywords: Any
 
 
 for _name in """neg abs sign floor ceil trunc reciprocal sqrt rsqrt exp expm1 log log1p log2 log10 sin cos tan sinh cosh
-    tanh erf relu relu6 hardtanh hardsigmoid hardswish leaky_relu gelu sigmoid silu softplus""".split():
+    tanh asin acos atan asinh acosh atanh erf erfc erfinv lgamma digamma
+    relu relu6 hardtanh hardsigmoid hardswish leaky_relu gelu sigmoid silu softplus""".split():
     rule(getattr(aten, _name))(functools.partial(_in_result_type, _name))
 rule(aten.log_sigmoid)(functools.partial(_in_result_type, "logsigmoid"))
 rule(aten.sgn)(functools.partial(_in_result_type, "sign"))
@@ -31,7 +31,20 @@ def _of_two(name: str, out: Form, x: Any, y: Any, *alpha: Any, **keywords: Any) 
     return call(name, x, cast(y, dtype), *alpha, **keywords)
 
 
-for _name in ("add", "sub", "mul", "div", "floor_divide", "remainder", "fmod", "pow", "maximum", "minimum"):
+for _name in (
+    "add",
+    "sub",
+    "mul",
+    "div",
+    "floor_divide",
+    "remainder",
+    "fmod",
+    "pow",
+    "maximum",
+    "minimum",
+    "atan2",
+    "logaddexp",
+):
     rule(getattr(aten, _name))(functools.partial(_of_two, _name))
 
 
@@ -59,16 +72,6 @@ def _result_type(out: None, x: Any, y: Any) -> torch.dtype:
     return promoted(x, y)
 
 
-def _logical(name: str, out: Form, *operands: Any) -> Tensor:
-    if out.dtype != torch.bool:
-        raise Unsupported("graphc has no operations on the bits of integers")
-    return call(name, *[as_tensor(each, torch.bool) for each in operands])
-
-
-for _name in ("and", "or", "xor", "not"):
-    rule(getattr(aten, f"logical_{_name}"), getattr(aten, f"bitwise_{_name}"))(
-        functools.partial(_logical, f"logical_{_name}")
-    )
 for _name in ("isnan", "isinf", "isfinite"):
     rule(getattr(aten, _name))(functools.partial(lambda name, out, x: call(name, x), _name))
 
@@ -109,8 +112,16 @@ def _addcdiv(out: Form, x: Tensor, a: Tensor, b: Tensor, value: Any = 1) -> Tens
 
 
 @rule(aten.elu)
-def _elu(out: Form, x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Any:
-    return call("elu", x, alpha) if scale == input_scale == 1 else NotImplemented
+def _elu(out: Form, x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Tensor:
+    if scale == input_scale == 1:
+        return call("elu", x, alpha)
+    # A large argument must not reach the exponential, whose overflow would spoil the gradient.
+    return torch.where(x > 0, x, (x.masked_fill(x > 0, 0) * input_scale).expm1() * alpha) * scale
+
+
+@rule(aten.celu)
+def _celu(out: Form, x: Tensor, alpha: float = 1) -> Tensor:
+    return _elu(out, x, alpha, 1, 1 / alpha)
 
 
 @rule(aten.prelu)
@@ -127,7 +138,8 @@ def _copy(out: Form, x: Tensor, **_: Any) -> Tensor:
 def _copy_into(out: Form, x: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
     while source.dim() > len(out.shape):
         source = source.squeeze(0) if source.shape[0] == 1 else source.expand(out.shape)
-    return source.expand(out.shape)
+    source = source.expand(out.shape)
+    return source if has_history(source) else tied(cast(source, out.dtype), x)
 
 
 @rule(aten._assert_async, forms=False)

@@ -1,4 +1,4 @@
-"""Reductions, scans and sorting."""
+"""Reductions and scans."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphc._compile.operators.table import aten, call, call_all, cast, follow, rule
+from graphc._compile.operators.table import aten, call, call_all, cast, constant, follow, grafted, rule, with_axis
 from graphc._compile.tensors.traced import Form
 
 
@@ -18,7 +18,7 @@ def _in_result_type(
     return call(name, cast(x, torch.int64 if out.dtype == torch.bool else out.dtype), dim, keepdim)
 
 
-for _name in ("sum", "mean", "amax", "amin", "logsumexp"):
+for _name in ("sum", "prod", "mean", "amax", "amin", "logsumexp"):
     rule(getattr(aten, _name))(functools.partial(_in_result_type, _name))
 rule(aten.max.default)(functools.partial(_in_result_type, "amax"))
 rule(aten.min.default)(functools.partial(_in_result_type, "amin"))
@@ -42,7 +42,7 @@ rule(aten.argmin)(functools.partial(_position, "argmin"))
 
 def _extreme(name: str, out: tuple[Form, Form], x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
     """Unlike `amax`, it gives the whole gradient to the element whose position it gives."""
-    x = x.reshape(x.shape or [1])
+    x = with_axis(x)
     positions = _position(name, out[1], x, dim, True)
     return call("gather", x, dim, positions).reshape(out[0].shape), positions.reshape(out[1].shape)
 
@@ -59,6 +59,14 @@ rule(aten.var.correction)(functools.partial(_spread, "var"))
 rule(aten.std.correction)(functools.partial(_spread, "std"))
 
 
+def _with_mean(name: str, out: Any, x: Tensor, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Any:
+    return _spread(name, out, x, dim, correction, keepdim), call("mean", x, dim, keepdim)
+
+
+rule(aten.var_mean.correction)(functools.partial(_with_mean, "var"))
+rule(aten.std_mean.correction)(functools.partial(_with_mean, "std"))
+
+
 @rule(aten.linalg_vector_norm)
 def _vector_norm(
     out: Form, x: Tensor, ord: Any = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None
@@ -72,17 +80,36 @@ def _along(name: str, out: Form, x: Tensor, dim: int, *_: Any, **__: Any) -> Ten
 
 rule(aten._softmax)(functools.partial(_along, "softmax"))
 rule(aten._log_softmax)(functools.partial(_along, "log_softmax"))
-rule(aten.cumsum)(functools.partial(_along, "cumsum"))
+for _name in ("cumsum", "cumprod", "logcumsumexp"):
+    rule(getattr(aten, _name))(functools.partial(_along, _name))
 
 
-@rule(aten.sort)
-def _sort(out: Any, x: Tensor, dim: int = -1, descending: bool = False, stable: Any = None) -> list[Tensor]:
-    return call_all("sort", cast(x, torch.int64) if x.dtype == torch.bool else x, dim, descending)
+def _running_extreme(name: str, out: Any, x: Tensor, dim: int) -> list[Tensor]:
+    return call_all(name, cast(x, torch.int64) if x.dtype == torch.bool else x, dim)
 
 
-@rule(aten.topk)
-def _topk(out: Any, x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> list[Tensor]:
-    return call_all("topk", x, k, dim, largest)
+rule(aten.cummax)(functools.partial(_running_extreme, "cummax"))
+rule(aten.cummin)(functools.partial(_running_extreme, "cummin"))
+
+
+def _distances(x: Tensor, y: Tensor, order: float) -> Tensor:
+    distances = call("vector_norm", x - y, order, -1)
+    if order != torch.inf:
+        return distances
+    # Unlike the norm, they give each of several largest differences the whole gradient.
+    sizes = (x - y).abs()
+    return grafted(distances, sizes.where(sizes == distances.unsqueeze(-1), 0).sum(-1))
+
+
+@rule(aten._cdist_forward)
+def _cdist(out: Form, x: Tensor, y: Tensor, order: float, mode: Any) -> Tensor:
+    return _distances(x.unsqueeze(-2), y.unsqueeze(-3), order)
+
+
+@rule(aten._pdist_forward)
+def _pdist(out: Form, x: Tensor, order: float = 2) -> Tensor:
+    first, second = constant(lambda: torch.triu_indices(len(x), len(x), 1))
+    return _distances(x[first], x[second], order)
 
 
 @rule(aten.equal, forms=False)

@@ -43,7 +43,7 @@ def _same(name: str, out: Form, *args: Any, **kwargs: Any) -> Tensor:
     return call(name, *args, **kwargs)
 
 
-for _name in ("repeat", "tril", "triu", "slice_scatter", "select_scatter", "pixel_shuffle"):
+for _name in ("repeat", "tril", "triu", "slice_scatter", "select_scatter", "pixel_shuffle", "roll"):
     rule(getattr(aten, _name))(functools.partial(_same, _name))
 
 
@@ -58,10 +58,10 @@ def _constant_pad(out: Form, x: Tensor, pad: list[int], value: Any = 0) -> Tenso
 
 
 @rule(aten.reflection_pad1d, aten.reflection_pad2d, aten.reflection_pad3d)
-def _reflection_pad(out: Form, x: Tensor, pad: list[int]) -> Tensor:
-    return call("pad", x, pad, "reflect")
+def _reflection_pad(out: Form, x: Tensor, pad: list[int]) -> Any:
+    return call("pad", x, pad, "reflect") if min(pad) >= 0 else NotImplemented
 
 
 @rule(aten.replication_pad1d, aten.replication_pad2d, aten.replication_pad3d)
-def _replication_pad(out: Form, x: Tensor, pad: list[int]) -> Tensor:
-    return call("pad", x, pad, "replicate")
+def _replication_pad(out: Form, x: Tensor, pad: list[int]) -> Any:
+    return call("pad", x, pad, "replicate") if min(pad) >= 0 else NotImplemented

@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 
 from graphc._compile.tensors import traced
-from graphc._compile.trace import current
+from graphc._compile.trace import current, outside
 
 aten = torch.ops.aten
 F = TypeVar("F", bound=Callable[..., Any])
@@ -72,6 +72,35 @@ def cast(x: Any, dtype: torch.dtype) -> Any:
 
 def as_tensor(x: Any, dtype: torch.dtype) -> Tensor:
     return cast(x, dtype) if isinstance(x, Tensor) else call("full", [], cast(x, dtype), dtype=dtype)
+
+
+def with_axis(x: Tensor) -> Tensor:
+    """As in torch, a scalar stands for a vector of one element."""
+    return x if x.dim() else x.reshape(1)
+
+
+def constant(make: Callable[[], Tensor]) -> Tensor:
+    """A tensor that depends only on shapes and options, which torch really computes while tracing."""
+    with outside(), torch.no_grad():
+        made = make()
+    return aten.lift_fresh(made)
+
+
+def has_history(x: Tensor) -> bool:
+    return torch.is_grad_enabled() and traced.place_of(current(), x).requires_grad
+
+
+def grafted(value: Tensor, history: Tensor) -> Tensor:
+    """The elements of `value`, with the gradient of `history`."""
+    if not has_history(history):
+        return value.detach()
+    upstream = call("upstream_gradient", value)
+    return call("with_gradient", value.detach(), upstream, [history], [upstream])
+
+
+def tied(value: Tensor, other: Tensor) -> Tensor:
+    """`value`, through which `other` of the same shape gets a gradient of zero, as what torch overwrites does."""
+    return torch.where(other.new_ones((), dtype=torch.bool), value, other) if has_history(other) else value
 
 
 def follow(x: Tensor) -> Any:
