@@ -125,3 +125,7 @@ pub fn margins(
     }
     margins
 }
+
+pub fn gcd(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { gcd(b, a % b) }
+}

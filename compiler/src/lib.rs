@@ -3,6 +3,8 @@
 //! This crate is internal to `graphc`: its interface may change in any release.
 
 pub mod check;
+pub mod cost;
+mod cut;
 mod edit;
 pub mod emit;
 pub mod form;
@@ -12,6 +14,7 @@ pub mod interpret;
 pub mod lower;
 pub mod memory;
 pub mod nest;
+mod partial;
 pub mod pipeline;
 mod simplify;
 mod stage;
@@ -20,4 +23,4 @@ mod target;
 mod tests;
 mod vector;
 
-pub use target::{Isa, Target};
+pub use target::{Isa, Profile, Target};

@@ -1,19 +1,33 @@
-//! The passes after lowering, in order.
+//! The passes after lowering, in order, and the search for a plan within a budget.
+//!
+//! Each pass takes one form and returns the next. All of them count bytes with [`memory::Live`] and
+//! time with [`crate::cost`].
 
 use graphc_ir::Graph;
 
+use crate::form::Kernels;
 use crate::fuse::fuse;
-use crate::memory::{self, Plan};
+use crate::memory::tile::{Goal, tile};
+use crate::memory::{self, Bytes, Fault, Plan, Report, peak_bytes, place, poison, remat, schedule};
 use crate::simplify::simplify;
 use crate::stage::stage;
 use crate::target::Target;
+
+/// How many limits are aimed at one budget, before the ladder is tried.
+const AIMED_TRIES: usize = 4;
+/// A plan that leaves less than one part in this many of the budget unused is good enough.
+const CLOSE_ENOUGH: usize = 16;
+/// Each rung of the ladder has this share of the live bytes of the one before.
+const RUNG: f64 = 0.7;
+/// The smallest arena is sought among this many of the lowest rungs.
+const LOWEST_RUNGS: usize = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
     pub target: Target,
     /// The most bytes that the arena may have.
     pub budget: Option<usize>,
-    /// Poisons each buffer when it dies and guards its edges.
+    /// Poisons each buffer when it dies and guards its edges. The budget does not count the guards.
     pub poison: bool,
 }
 
@@ -26,12 +40,212 @@ pub struct Planned {
     pub target: Target,
 }
 
-pub fn plan(graph: Graph, options: &Options) -> Result<Planned, memory::Error> {
-    let Options { target, budget, poison } = *options;
-    let (graph, kernels) = fuse(simplify(graph));
-    let in_stages = |kernels| stage(kernels, target);
-    let plan = memory::plan(&graph, kernels, memory::Options { budget, poison }, in_stages)?;
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// A budget of the arena of `smallest` is always met.
+    #[error(
+        "the step does not fit in a budget of {} ({budget} bytes): the smallest arena found is {} \
+         ({} bytes)\n{}",
+        Bytes(*budget), Bytes(smallest.arena_bytes), smallest.arena_bytes, smallest.describe_peak()
+    )]
+    OverBudget { budget: usize, smallest: Box<Report> },
+    #[error("internal error: the verifier rejected the memory plan: {0}")]
+    Unsound(#[from] Fault),
+}
+
+pub fn plan(graph: Graph, options: &Options) -> Result<Planned, Error> {
+    let target = options.target;
+    let (graph, kernels) = to_kernels(graph, target);
+    let planner = Planner { ordered: schedule(kernels), target };
+    let mut plan = match options.budget {
+        None => fastest(with_free_tiles(planner.ordered, target), target),
+        Some(budget) => planner.fit(budget).map_err(|smallest| Error::OverBudget {
+            budget,
+            smallest: Box::new(memory::report(&graph, &smallest)),
+        })?,
+    };
+    if options.poison {
+        plan.placement = place(&plan.stages, poison::GUARD_BYTES);
+    }
+    memory::verify(&plan.stages, &plan.placement, target.isa)?;
+    if options.poison {
+        poison::instrument(&mut plan);
+    }
     Ok(Planned { graph, plan, target })
+}
+
+fn to_kernels(graph: Graph, target: Target) -> (Graph, Kernels) {
+    let graph = checked(simplify(checked(graph)));
+    let (graph, policies) = remat::free_savings(graph, target);
+    let (graph, kernels) = fuse(checked(graph), &policies, target);
+    (checked(graph), kernels)
+}
+
+fn checked(graph: Graph) -> Graph {
+    debug_assert_eq!(graph.verify(), Ok(()));
+    graph
+}
+
+fn with_free_tiles(ordered: Kernels, target: Target) -> Kernels {
+    tile(&ordered, Goal::FREE, target).unwrap_or(ordered)
+}
+
+/// With no budget, chains may raise the peak a little.
+fn fastest(kernels: Kernels, target: Target) -> Plan {
+    let peak = peak_bytes(&kernels);
+    placed(kernels, peak + (peak / 4).min(2 * target.profile.near_bytes), target)
+}
+
+fn placed(kernels: Kernels, ceiling: usize, target: Target) -> Plan {
+    let stages = stage(kernels, ceiling, target);
+    Plan { placement: place(&stages, 0), stages }
+}
+
+/// Trades time for memory in a step whose kernels are in order.
+struct Planner {
+    ordered: Kernels,
+    target: Target,
+}
+
+/// Kernels that are ready for staging, with the most bytes alive among them and their time.
+struct Candidate {
+    kernels: Kernels,
+    peak: usize,
+    time: f64,
+}
+
+impl Candidate {
+    /// Missing the limit by a tenth counts as much as taking half as long again.
+    fn badness(&self, limit: usize) -> f64 {
+        self.time * (self.peak as f64 / limit.max(1) as f64).max(1.0).powi(4)
+    }
+}
+
+impl Planner {
+    fn candidate(&self, kernels: Kernels) -> Candidate {
+        Candidate { peak: peak_bytes(&kernels), time: self.target.step_time(&kernels), kernels }
+    }
+
+    fn unlimited(&self) -> Candidate {
+        self.candidate(with_free_tiles(self.ordered.clone(), self.target))
+    }
+
+    /// The fastest kernels that keep at most `limit` bytes alive, or else the nearest to that.
+    fn under(&self, limit: usize) -> Option<Candidate> {
+        let Self { ordered, target } = self;
+        let tiled = |step: &Kernels, goal| tile(step, goal, *target);
+        let evicted = |step: &Kernels, limit| remat::evict(step, limit, *target);
+
+        // Tiles first. That suits a step of few weights, whose batch can be split from end to end.
+        let split = tiled(ordered, Goal::under(limit));
+        let tiles_first = split.as_ref().and_then(|split| evicted(split, limit));
+
+        // Recomputing first, and then tiling what that leaves at each layer. With the looser limit,
+        // tiles have more to do, and less is computed again.
+        let local = tiled(ordered, Goal { most_sums: limit / 8, ..Goal::FREE });
+        let then_tiles = [limit, limit + limit / 2].into_iter().map_while(|loose| {
+            let step = evicted(local.as_ref().unwrap_or(ordered), loose)?;
+            match tiled(&step, Goal::under(limit)) {
+                Some(step) => Some(evicted(&step, limit).unwrap_or(step)),
+                None => (loose == limit).then_some(step),
+            }
+        });
+        let all = tiles_first.into_iter().chain(then_tiles).map(|step| self.candidate(step));
+        all.min_by(|a, b| a.badness(limit).total_cmp(&b.badness(limit)))
+    }
+
+    /// Ever smaller candidates, down to the smallest that can be found. It knows no budget, so its
+    /// last rungs are there whatever was asked for.
+    fn ladder(&self, top: usize) -> Vec<Candidate> {
+        let mut rungs: Vec<Candidate> = Vec::new();
+        let mut share = RUNG;
+        // After a miss, one shorter step is tried.
+        while share < RUNG.sqrt() + 0.01 {
+            let above = rungs.last().map_or(top, |rung| rung.peak);
+            let limit = (above as f64 * share) as usize;
+            let rung = self.under(limit).filter(|rung| rung.peak < above - above / 32);
+            if share > RUNG || rung.as_ref().is_none_or(|rung| rung.peak > limit + limit / 8) {
+                share = share.sqrt();
+            }
+            rungs.extend(rung);
+        }
+        rungs
+    }
+
+    /// The fastest plan found within the budget, or else the smallest.
+    ///
+    /// Chains, scratch memory and placement make an arena somewhat smaller or larger than the peak
+    /// of its kernels, so each try corrects the limit by what the last one missed.
+    fn fit(&self, budget: usize) -> Result<Plan, Box<Plan>> {
+        let arena = |plan: &Plan| plan.placement.arena_bytes;
+        let Candidate { kernels, peak: top, .. } = self.unlimited();
+        let mut smallest = fastest(kernels, self.target);
+        if arena(&smallest) <= budget {
+            return Ok(smallest);
+        }
+        let aim = budget - budget / CLOSE_ENOUGH / 2;
+        let mut limit = aim.min(top - top / CLOSE_ENOUGH);
+        let mut best: Option<(f64, Plan)> = None;
+        for _ in 0..AIMED_TRIES {
+            let is_near = |each: &Candidate| each.peak <= limit + limit / 2;
+            let Some(Candidate { kernels, peak, time }) = self.under(limit).filter(is_near) else {
+                break;
+            };
+            let plan = placed(kernels, peak.max(limit), self.target);
+            let (bytes, had_one) = (arena(&plan), best.is_some());
+            if bytes <= budget && best.as_ref().is_none_or(|(least, _)| time < *least) {
+                best = Some((time, plan));
+            }
+            if had_one || (budget - budget / CLOSE_ENOUGH..=budget).contains(&bytes) {
+                break;
+            }
+            limit = (limit as f64 * aim as f64 / bytes.max(1) as f64) as usize;
+        }
+        if let Some((_, plan)) = best {
+            return Ok(plan);
+        }
+        let rungs = self.ladder(top);
+        let lowest = rungs.len().saturating_sub(LOWEST_RUNGS);
+        for (index, Candidate { kernels, peak, .. }) in rungs.into_iter().enumerate() {
+            if index >= lowest || peak / 2 <= budget {
+                let plan = placed(kernels, peak, self.target);
+                if arena(&plan) <= budget {
+                    return Ok(plan);
+                } else if arena(&plan) < arena(&smallest) {
+                    smallest = plan;
+                }
+            }
+        }
+        Err(Box::new(smallest))
+    }
+}
+
+/// An arena that a budget can ask for, and the estimated time of the step in it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tradeoff {
+    pub arena_bytes: usize,
+    /// As a multiple of the time with no budget.
+    pub time: f64,
+}
+
+/// Time against memory, from the plan with no budget down to the smallest.
+pub fn curve(graph: Graph, target: Target) -> Vec<Tradeoff> {
+    let planner = Planner { ordered: schedule(to_kernels(graph, target).1), target };
+    let top = planner.unlimited();
+    let rungs = planner.ladder(top.peak);
+    let mut least = fastest(top.kernels, target).placement.arena_bytes;
+    let mut curve = vec![Tradeoff { arena_bytes: least, time: 1.0 }];
+    for Candidate { kernels, peak, time } in rungs {
+        let arena_bytes = placed(kernels, peak, target).placement.arena_bytes;
+        // `fit` places every rung whose peak is within twice the budget.
+        if (peak / 2..least).contains(&arena_bytes) {
+            least = arena_bytes;
+            let time = (time / top.time).max(1.0);
+            curve.retain(|larger| larger.time <= time);
+            curve.push(Tradeoff { arena_bytes, time });
+        }
+    }
+    curve
 }
 
 /// A pass whose result [`dump`] can show.
@@ -44,16 +258,12 @@ pub enum Pass {
     Place,
 }
 
-pub fn dump(graph: Graph, options: &Options, after: Pass) -> Result<String, memory::Error> {
+pub fn dump(graph: Graph, options: &Options, after: Pass) -> Result<String, Error> {
     Ok(match after {
         Pass::Simplify => simplify(graph).to_string(),
-        Pass::Fuse => {
-            let (graph, kernels) = fuse(simplify(graph));
-            kernels.listing(&graph)
-        }
-        Pass::Schedule => {
-            let (graph, kernels) = fuse(simplify(graph));
-            memory::schedule(kernels).listing(&graph)
+        Pass::Fuse | Pass::Schedule => {
+            let (graph, kernels) = to_kernels(graph, options.target);
+            if after == Pass::Fuse { kernels } else { schedule(kernels) }.listing(&graph)
         }
         Pass::Place => {
             let Planned { graph, plan, .. } = plan(graph, options)?;

@@ -1,6 +1,6 @@
 //! The commands that show what compiling decided: `plan`, `dump` and `graph`.
 
-use crate::plan::{Buffer, Form, Memory};
+use crate::plan::{Buffer, Form, Memory, Tradeoff};
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 
@@ -19,6 +19,9 @@ pub struct Plan {
     /// Tell where the values with this name, or on this line, are born and why they live so long
     #[arg(long, value_name = "NAME|LINE", conflicts_with = "json")]
     why: Option<String>,
+    /// Show what smaller budgets would cost in time, also in JSON or for a very large step
+    #[arg(long, conflicts_with = "why")]
+    curve: bool,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -29,12 +32,21 @@ pub struct Plan {
 impl Plan {
     pub fn perform(self) -> Outcome {
         let program = self.input.program()?;
-        let memory = self.compiling.plan(&program)?.memory();
+        let plan = self.compiling.plan(&program)?;
+        let memory = plan.memory();
         let Some(wanted) = self.why else {
-            return if self.json {
-                console::print(to_json(&memory))
-            } else {
-                console::print(memory)
+            if self.json {
+                let mut json = to_json(&memory);
+                if self.curve {
+                    let point = |point: &Tradeoff| json!({ "arena_bytes": point.arena_bytes, "time": point.time });
+                    json["curve"] = plan.curve()?.points.iter().map(point).collect();
+                }
+                return console::print(json);
+            }
+            console::print(memory)?;
+            return match self.curve || plan.has_quick_curve() {
+                true => console::print(format_args!("\n{}", plan.curve()?)),
+                false => console::print("\n`--curve` shows what a budget would cost."),
             };
         };
         if wanted.parse::<u32>().is_err() && program.type_of(&wanted).is_err() {

@@ -100,7 +100,7 @@ impl<'a> Builder<'a> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let threads = graphc_runtime::default_threads().min(Self::MAX_THREADS);
         let settings = Settings {
-            target: Target { isa: graphc_compiler::Isa::detect(), threads },
+            target: Target::new(graphc_compiler::Isa::detect(), threads),
             budget: None,
             warnings: Warnings::default(),
             cache_limit: None,
@@ -181,6 +181,13 @@ impl<'a> Builder<'a> {
         self
     }
 
+    /// For graphc's own tests, and no part of its interface: plans as if the caches were tiny.
+    #[doc(hidden)]
+    pub fn tiny_caches(mut self) -> Self {
+        self.settings.target.profile = &graphc_compiler::Profile::TINY;
+        self
+    }
+
     /// Trains as one rank of a job: each gradient is averaged over the ranks before anything reads
     /// it. The default threads become this rank's share of its machine.
     pub fn data_parallel(mut self, job: &Job) -> Self {
@@ -219,7 +226,7 @@ impl<'a> Builder<'a> {
 
     /// Makes the model, and checks the steps whose shapes are already known.
     pub fn build(self) -> Result<Model<'a>> {
-        let Target { isa, threads } = self.settings.target;
+        let Target { isa, threads, .. } = self.settings.target;
         if !(1..=Self::MAX_THREADS).contains(&threads) {
             let most = Self::MAX_THREADS;
             return Err(Error::usage(format!("a model has 1 to {most} threads, not {threads}")));

@@ -1,5 +1,6 @@
 //! What compiling decided about a step: its memory, its kernels and where its time goes.
 
+mod curve;
 mod dot;
 mod memory;
 mod profile;
@@ -15,6 +16,7 @@ use graphc_compiler::pipeline::{self, Planned};
 use graphc_compiler::{emit, memory as planner};
 use graphc_ir::Graph;
 
+pub use self::curve::{Curve, Tradeoff};
 pub use self::memory::{Buffer, Kept, Lifetime, Line, Memory, Operation, Phase, Retention, Stage};
 pub use self::profile::{KernelTime, Profile};
 use crate::{Error, ErrorKind, Program, Result};
@@ -174,10 +176,10 @@ impl fmt::Debug for Plan {
     }
 }
 
-fn plan_error(error: planner::Error) -> Error {
+fn plan_error(error: pipeline::Error) -> Error {
     match error {
-        planner::Error::OverBudget { .. } => Error::new(ErrorKind::Memory, error),
-        planner::Error::Unsound(fault) => {
+        pipeline::Error::OverBudget { .. } => Error::new(ErrorKind::Memory, error),
+        pipeline::Error::Unsound(fault) => {
             Error::internal(format!("the verifier rejected the memory plan: {fault}"))
         }
     }

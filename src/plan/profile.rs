@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::fmt;
 use std::time::Duration;
 
-use graphc_compiler::memory::{self, Source};
+use graphc_compiler::cost;
+use graphc_compiler::memory::Source;
 use graphc_compiler::nest::Probe;
 use graphc_runtime::Timings;
 
@@ -69,7 +70,7 @@ impl Profile {
                     summary: kernel.summary(),
                     stage: index,
                     time: whole.mul_f64(busy(number) / total),
-                    flops: memory::flops(kernel),
+                    flops: cost::flops(kernel),
                     bytes: kernel.bytes_moved(&stages.buffers),
                 },
             ));

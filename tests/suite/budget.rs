@@ -30,36 +30,72 @@ fn train(
     Ok((memory, model.variables().map(|(_, view)| view.to_data()).collect()))
 }
 
-fn check_a_third(program: &Program) {
+/// The smallest arena that a refusal names.
+pub fn offered(error: &graphc::Error) -> Option<usize> {
+    let text = error.to_string();
+    let (_, rest) = text.split_once("the smallest arena found is")?;
+    rest.split_once('(')?.1.split_once(" bytes")?.0.parse().ok()
+}
+
+fn check_a_third(program: &Program) -> Vec<graphc::plan::Buffer> {
     let (whole, wanted) = train(program, None).unwrap();
     let (small, found) = train(program, Some(whole.arena_bytes / 3)).unwrap();
     assert!(small.arena_bytes <= whole.arena_bytes / 3);
-    assert!(small.buffers.iter().any(|buffer| buffer.is_recomputed));
     for (found, wanted) in found.iter().zip(&wanted) {
         let (found, wanted) = (found.view().to_array::<f64>(), wanted.view().to_array::<f64>());
         let scale = wanted.iter().fold(0f64, |most, value| most.max(value.abs()));
         assert!(found.iter().zip(&wanted).all(|(a, b)| (a - b).abs() <= 1e-4 * scale));
     }
+    small.buffers
 }
+
+/// Each row depends on all the others, so the batch cannot be tiled.
+const MIXING: &str = "tanh((h - mean(h, 0)) @ W)";
 
 #[test]
 fn a_chain_trains_alike_in_a_third_of_its_arena() {
-    check_a_third(&chain(40, "tanh(h @ W)", "mean(square(h))"));
+    let buffers = check_a_third(&chain(40, MIXING, "mean(square(h))"));
+    assert!(buffers.iter().any(|buffer| buffer.is_recomputed));
+}
+
+#[test]
+fn a_batch_of_independent_rows_is_tiled() {
+    let buffers = check_a_third(&chain(20, "dropout(tanh(h @ W), 0.2)", "mean(square(h))"));
+    assert!(buffers.iter().any(|buffer| buffer.contents == "a tile of f32[512, 32]"));
 }
 
 #[test]
 fn dropout_draws_the_same_mask_when_it_is_recomputed() {
-    check_a_third(&chain(40, "dropout(tanh(h @ W), 0.2)", "mean(square(h))"));
+    let buffers = check_a_third(&chain(40, &format!("dropout({MIXING}, 0.2)"), "mean(square(h))"));
+    assert!(buffers.iter().any(|buffer| buffer.is_recomputed));
 }
 
 #[test]
-fn gradients_of_gradients_are_recomputed_too() {
+fn gradients_of_gradients_fit_too() {
     check_a_third(&chain(24, "tanh(h @ W)", "mean(square(grad(sum(h), [x])))"));
 }
 
 #[test]
+fn every_point_of_the_curve_is_met_and_a_refusal_offers_no_more_than_the_last() {
+    let program = chain(12, MIXING, "mean(square(h))");
+    let plan = |budget: usize| {
+        let mut model = Model::builder().threads(2).budget(budget);
+        let step = model.load(&program);
+        model.build()?.plan(step, ())
+    };
+    let points = plan(usize::MAX).unwrap().curve().unwrap().points;
+    assert!(points.len() > 2 && points[0].time == 1.0);
+    assert!(points.is_sorted_by(|a, b| a.arena_bytes > b.arena_bytes && a.time <= b.time));
+    for point in &points {
+        assert!(plan(point.arena_bytes).unwrap().memory().arena_bytes <= point.arena_bytes);
+    }
+    let smallest = offered(&plan(1000).unwrap_err()).unwrap();
+    assert!(smallest <= points[points.len() - 1].arena_bytes && plan(smallest).is_ok());
+}
+
+#[test]
 fn a_budget_that_cannot_be_met_names_the_smallest_arena_and_its_peak() {
-    let error = train(&chain(8, "tanh(h @ W)", "mean(square(h))"), Some(1000)).unwrap_err();
+    let error = train(&chain(8, MIXING, "mean(square(h))"), Some(1000)).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Memory);
     let text = error.to_string();
     assert!(

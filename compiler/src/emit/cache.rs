@@ -65,7 +65,7 @@ mod tests {
             );
             let program = graphc_ir::text::parse("step.gir", text.as_bytes()).unwrap();
             let graph = lower::lower(&program, &lower::Options::default()).unwrap().graph;
-            let target = Target { isa: Isa::detect(), threads: 1 };
+            let target = Target::new(Isa::detect(), 1);
             let options = pipeline::Options { target, budget: None, poison: false };
             let planned = pipeline::plan(graph, &options).unwrap();
             let reused = cache.image(&planned.graph, &planned.plan, target).unwrap().functions;

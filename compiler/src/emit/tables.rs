@@ -18,6 +18,9 @@ pub(super) fn flatten(graph: &Graph, plan: &Plan) -> Result<(Tables, Buffer), Er
             Home::Arena => (table::Operand::ARENA, offset),
             Home::Constant(_) => (table::Operand::CONSTANTS, offset),
             Home::Slot(slot) => (table::Operand::FIRST_SLOT + slot.index(), 0),
+            Home::Within { parent, offset } => {
+                (table::Operand::ARENA, offsets[parent.index()].unwrap_or(0) + offset)
+            }
         }
     };
     let resolve = |operand: &Operand| {

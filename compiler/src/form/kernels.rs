@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use cranelift::codegen::entity::EntityRef;
 use graphc_ir::graph::{Rule, SlotId};
 use graphc_ir::{DType, Data, Value};
 
@@ -11,6 +12,16 @@ graphc_ir::entity!(
     /// An entry of [`Kernels::buffers`].
     BufferId, "b"
 );
+
+impl EntityRef for BufferId {
+    fn new(index: usize) -> Self {
+        Self::new(index)
+    }
+
+    fn index(self) -> usize {
+        self.index()
+    }
+}
 
 /// The list is always in an order that can run. A buffer in the arena has one writer, or several
 /// when it is assembled from pieces; every writer comes before every reader.
@@ -26,15 +37,44 @@ pub struct Kernels {
     pub updates: Vec<(SlotId, BufferId)>,
 }
 
+impl Kernels {
+    pub fn add_buffer(&mut self, buffer: Buffer) -> BufferId {
+        self.buffers.push(buffer);
+        BufferId::new(self.buffers.len() - 1)
+    }
+
+    /// Appends a kernel that copies one whole buffer to another.
+    pub fn add_copy(&mut self, from: BufferId, to: BufferId) {
+        let Buffer { bytes, value, .. } = self.buffers[to.index()];
+        let args =
+            vec![Arg::Read { buffer: from, offset: 0 }, Arg::Write { buffer: to, offset: 0 }];
+        self.kernels.push(Kernel { work: Work::Routine(Routine::Copy { bytes }), args, value });
+    }
+
+    /// The buffers that lie in inputs and variables.
+    pub fn slots(&self) -> impl Iterator<Item = (BufferId, SlotId)> + '_ {
+        self.buffers.iter().enumerate().filter_map(|(index, buffer)| match buffer.home {
+            Home::Slot(slot) => Some((BufferId::new(index), slot)),
+            _ => None,
+        })
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Buffer {
     pub bytes: usize,
     pub home: Home,
     /// The value of the simplified graph that it holds, or that it is scratch memory for.
     pub value: Value,
+    /// It holds that value for the second time, to meet a budget.
+    pub is_recomputed: bool,
 }
 
 impl Buffer {
+    pub fn temporary(bytes: usize, value: Value) -> Self {
+        Self { bytes, home: Home::Arena, value, is_recomputed: false }
+    }
+
     /// Its size, or 0 if it lies outside the arena.
     pub fn arena_bytes(&self) -> usize {
         if self.home == Home::Arena { self.bytes } else { 0 }
@@ -48,6 +88,11 @@ pub enum Home {
     /// otherwise what it holds at the end.
     Slot(SlotId),
     Constant(Arc<Data>),
+    /// A part of a stage's scratch buffer: one task's block, or the working memory of its nests.
+    Within {
+        parent: BufferId,
+        offset: usize,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -119,9 +164,61 @@ impl Arg {
             Self::Integer(_) => None,
         }
     }
+
+    /// The bytes into its buffer, or the integer itself.
+    pub fn offset(self) -> i64 {
+        match self {
+            Self::Read { offset, .. } | Self::Write { offset, .. } | Self::Amend { offset, .. } => {
+                offset as i64
+            }
+            Self::Integer(integer) => integer,
+        }
+    }
+
+    pub fn with_offset(mut self, new: i64) -> Self {
+        match &mut self {
+            Self::Read { offset, .. } | Self::Write { offset, .. } | Self::Amend { offset, .. } => {
+                *offset = new as usize
+            }
+            Self::Integer(integer) => *integer = new,
+        }
+        self
+    }
+
+    pub fn with_buffer(mut self, new: BufferId) -> Self {
+        if let Self::Read { buffer, .. } | Self::Write { buffer, .. } | Self::Amend { buffer, .. } =
+            &mut self
+        {
+            *buffer = new;
+        }
+        self
+    }
+
+    pub fn amending(self) -> Self {
+        match self {
+            Self::Write { buffer, offset } => Self::Amend { buffer, offset },
+            other => other,
+        }
+    }
 }
 
 impl Kernel {
+    pub fn of_nest(nest: Nest, args: Vec<Arg>, value: Value) -> Self {
+        Self { work: Work::Nest(Arc::new(nest)), args, value }
+    }
+
+    pub fn nest(&self) -> Option<&Nest> {
+        match &self.work {
+            Work::Nest(nest) => Some(nest),
+            Work::Routine(_) => None,
+        }
+    }
+
+    /// One for each argument that is an address.
+    pub fn buffers(&self) -> impl Iterator<Item = BufferId> + '_ {
+        self.args.iter().filter_map(|arg| Some(arg.address()?.buffer))
+    }
+
     /// May list a buffer twice.
     pub fn reads(&self) -> impl Iterator<Item = BufferId> + '_ {
         self.args.iter().filter_map(|arg| match *arg {

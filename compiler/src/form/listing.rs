@@ -83,13 +83,14 @@ fn buffer_lines(
     offset: impl Fn(BufferId) -> Option<usize>,
 ) -> String {
     let mut text = String::new();
-    for (index, Buffer { bytes, home, value }) in buffers.iter().enumerate() {
+    for (index, Buffer { bytes, home, value, .. }) in buffers.iter().enumerate() {
         let id = BufferId::new(index);
         let home = match (home, offset(id)) {
             (Home::Arena, Some(offset)) => format!("at {offset}"),
             (Home::Arena, None) => "temporary".to_owned(),
             (Home::Slot(slot), _) => format!("in {}", graph.slots[slot.index()].name),
             (Home::Constant(_), _) => "constant".to_owned(),
+            (Home::Within { parent, offset }, _) => format!("at {parent}+{offset}"),
         };
         _ = writeln!(text, "{id}: {bytes} bytes {home}  # {value}: {}", graph[*value].ty);
     }

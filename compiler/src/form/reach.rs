@@ -25,10 +25,13 @@ pub enum Purpose {
 impl Reach<'_> {
     /// At least the bytes that it touches over [`Nest::all_extents`]. Windows count their overlap.
     pub fn bytes(&self, extents: &[usize]) -> usize {
-        let direct = extents.iter().copied().zip(self.access.strides.iter().copied());
-        let indirect = self.indirect.map(|indirect| (indirect.extent, indirect.stride));
-        let moving = direct.chain(indirect).filter(|&(_, stride)| stride != 0);
-        moving.fold(self.dtype.bytes(), |bytes, (extent, _)| bytes.saturating_mul(extent))
+        let each = extents.iter().zip(&self.access.strides);
+        let times = |bytes: usize, (&extent, _): (&usize, _)| bytes.saturating_mul(extent);
+        let direct =
+            each.clone().filter(|&(_, &stride)| stride != 0).fold(self.dtype.bytes(), times);
+        // A lookup meets no more elements than it has points, however large its table.
+        let at_each_point = each.fold(self.dtype.bytes(), times);
+        self.indirect.map_or(direct, |by| direct.saturating_mul(by.extent).min(at_each_point))
     }
 }
 

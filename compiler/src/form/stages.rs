@@ -13,7 +13,7 @@ graphc_ir::entity!(
 #[derive(Clone, Debug, Default)]
 pub struct Stages {
     /// The kernels' buffers under the same numbers, and then scratch buffers. A buffer that only
-    /// lives inside a chain is in no operand, and needs no place.
+    /// lives inside a chain is in no operand: each task has a block of its own in its stead.
     pub buffers: Vec<Buffer>,
     /// In the order of the stages. A sum that was split has become two: its parts, and their total.
     pub kernels: Vec<Kernel>,
@@ -31,8 +31,8 @@ pub struct Stage {
     pub tasks: Vec<Task>,
     pub reads: Vec<BufferId>,
     pub writes: Vec<BufferId>,
-    /// Buffers whose contents mean nothing before or after the stage.
-    pub scratch: Vec<BufferId>,
+    /// Its contents mean nothing before or after the stage. Calls name the buffers within it.
+    pub scratch: Option<BufferId>,
     /// `(written, read)`: the two may have the same address if this is the last reader.
     pub in_place: Vec<(BufferId, BufferId)>,
 }

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use cranelift::codegen::entity::SecondaryMap;
 use graphc_ir::graph::{Einsum, Op, Reduction, View};
 use graphc_ir::types::Axes;
 use graphc_ir::{DType, Graph, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::group::{Group, How, Mapped, Role, Sink};
+use super::group::{Group, How, Kind, Mapped, Sink};
 use super::layout::Layouts;
 use crate::form::{
     Access, Arg, Buffer, BufferId, ExprId, ExprKind, Home, Indirect, Kernel, Kernels, Mode, Nest,
@@ -15,17 +16,47 @@ use crate::form::{
 };
 use crate::index::Strided;
 
-pub fn kernels(graph: &Graph, layouts: &Layouts, groups: &[Group]) -> Kernels {
+pub fn kernels(graph: &Graph, layouts: &Layouts, groups: Vec<Group>) -> Kernels {
     let mut memory =
         Memory { graph, layouts, buffers: Vec::new(), buffer_of: vec![None; graph.len()] };
     let outputs = graph.outputs.iter().map(|&(_, value)| memory.locate(value).0).collect();
     let updates =
         graph.updates.iter().map(|&(slot, value)| (slot, memory.locate(value).0)).collect();
     // Last to first, so that a group knows which of its values are loaded.
-    let mut kernels: Vec<Kernel> =
-        groups.iter().rev().filter_map(|group| kernel(&mut memory, group)).collect();
+    let mut nests = FxHashSet::default();
+    let mut kernels: Vec<Kernel> = groups
+        .into_iter()
+        .rev()
+        .filter_map(|group| kernel(&mut memory, &group, &mut nests))
+        .collect();
     kernels.reverse();
-    Kernels { buffers: memory.buffers, kernels, outputs, updates }
+    without_needless_copies(Kernels { buffers: memory.buffers, kernels, outputs, updates })
+}
+
+/// A base that nothing else reads is made right where its pieces are then added to it.
+fn without_needless_copies(mut step: Kernels) -> Kernels {
+    let mut reads = SecondaryMap::<BufferId, u32>::new();
+    let results = step.outputs.iter().copied().chain(step.updates.iter().map(|&(_, new)| new));
+    step.kernels.iter().flat_map(Kernel::reads).chain(results).for_each(|read| reads[read] += 1);
+    let mut renamed = SecondaryMap::<BufferId, Option<BufferId>>::new();
+    step.kernels.reverse();
+    step.kernels.retain_mut(|kernel| {
+        for arg in &mut kernel.args {
+            let new = arg.address().and_then(|address| renamed[address.buffer]);
+            *arg = new.map_or(*arg, |new| arg.with_buffer(new));
+        }
+        match (&kernel.work, &kernel.args[..]) {
+            (Work::Routine(Routine::Copy { .. }), [Arg::Read { buffer: base, .. }, whole])
+                if reads[*base] == 1 && step.buffers[base.index()].home == Home::Arena =>
+            {
+                renamed[*base] = whole.address().map(|address| address.buffer);
+                false
+            }
+            _ => true,
+        }
+    });
+    step.kernels.reverse();
+    step
 }
 
 /// Gives a value a buffer when it is first asked for.
@@ -45,7 +76,8 @@ impl Memory<'_> {
                 Op::Literal(data) => Home::Constant(data.clone()),
                 _ => Home::Arena,
             };
-            self.buffers.push(Buffer { bytes: self.graph[value].ty.bytes(), home, value });
+            self.buffers
+                .push(Buffer { home, ..Buffer::temporary(self.graph[value].ty.bytes(), value) });
             BufferId::new(self.buffers.len() - 1)
         });
         (*buffer, place)
@@ -56,12 +88,13 @@ impl Memory<'_> {
     }
 }
 
-fn kernel(memory: &mut Memory, group: &Group) -> Option<Kernel> {
-    let is_check = matches!(group.role, Role::Routine(Routine::Check { .. }));
+/// Equal kernels share their nest, through `nests`.
+fn kernel(memory: &mut Memory, group: &Group, nests: &mut FxHashSet<Arc<Nest>>) -> Option<Kernel> {
+    let is_check = matches!(group.kind, Kind::Routine(Routine::Check { .. }));
     if !is_check && !group.written().any(|value| memory.is_read(value)) {
         return None;
     }
-    if let Role::Routine(routine) = group.role {
+    if let Kind::Routine(routine) = group.kind {
         let mut args = vec![Arg::Read { buffer: memory.locate(group.loads[0].0).0, offset: 0 }];
         args.extend(
             group.written().map(|value| Arg::Write { buffer: memory.locate(value).0, offset: 0 }),
@@ -89,7 +122,9 @@ fn kernel(memory: &mut Memory, group: &Group) -> Option<Kernel> {
         nest = nest.with_axes(order);
     }
     let value = product.map_or(group.value, |(value, _)| value);
-    Some(Kernel { work: Work::Nest(Arc::new(nest)), args, value })
+    let nest = nests.get(&nest).cloned().unwrap_or_else(|| Arc::new(nest));
+    nests.insert(nest.clone());
+    Some(Kernel { work: Work::Nest(nest), args, value })
 }
 
 struct NestBuilder<'a, 'm> {
@@ -166,7 +201,7 @@ impl NestBuilder<'_, '_> {
         let kind = if !self.computed.contains(&mapped) {
             let (buffer, place) = self.memory.locate(mapped.value);
             ExprKind::Load(self.access(READ, buffer, place.through(&mapped.map), node.ty.dtype))
-        } else if node.op == Op::Again {
+        } else if node.op == Op::Copy {
             return self.expr(Mapped { value: node.operands[0], map: mapped.map });
         } else {
             self.compute(&mapped)

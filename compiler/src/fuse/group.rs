@@ -26,7 +26,7 @@ pub struct Group {
     /// The node that it is named after.
     pub value: Value,
     pub extents: Shape,
-    pub role: Role,
+    pub kind: Kind,
     /// Everything that it computes.
     pub computed: Vec<Mapped>,
     /// What it computes whole and for good. It stores those that another group loads.
@@ -41,7 +41,7 @@ pub struct Group {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum Kind {
     Pointwise,
     /// Sums, or the like, along the marked axes.
     Reduces(Axes<bool>),
@@ -76,12 +76,12 @@ pub enum How {
 }
 
 impl Group {
-    pub fn new(position: usize, value: Value, extents: Shape, role: Role) -> Self {
+    pub fn new(position: usize, value: Value, extents: Shape, kind: Kind) -> Self {
         Self {
             position,
             value,
             extents,
-            role,
+            kind,
             computed: Vec::new(),
             owned: Vec::new(),
             is_loaded: false,
@@ -94,7 +94,7 @@ impl Group {
 
     /// The values whose buffers it may write.
     pub fn written(&self) -> impl Iterator<Item = Value> + '_ {
-        let by_routine = matches!(self.role, Role::Routine(routine) if !matches!(routine, Routine::Check { .. }));
+        let by_routine = matches!(self.kind, Kind::Routine(routine) if !matches!(routine, Routine::Check { .. }));
         let targets = self.sinks.iter().map(|sink| &sink.target);
         self.owned
             .iter()

@@ -8,10 +8,11 @@ use graphc_ir::types::Axes;
 use graphc_ir::{Graph, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::recompute::Policy;
 use super::uses::{Epoch, epochs};
+use crate::Target;
 use crate::edit::{rewrite, viewed};
 use crate::index::{Strided, is_injective, matching_runs};
+use crate::memory::remat::Policy;
 
 /// An axis shorter than this wastes most of a vector.
 const SHORT_AXIS: usize = 8;
@@ -19,10 +20,6 @@ const SHORT_AXIS: usize = 8;
 const MANY_ROWS: usize = 256;
 /// So would this many products that share an operand.
 const MANY_PRODUCTS: usize = 3;
-/// A transposed operand of up to this size is kept for later epochs.
-const SMALL_BYTES: usize = 64 << 10;
-/// A larger operand is always packed by its product, a panel at a time.
-const LARGE_BYTES: usize = 1 << 20;
 
 /// Every axis of a value, from outermost to innermost.
 pub type Order = Axes<usize>;
@@ -60,14 +57,18 @@ impl Layouts {
     }
 }
 
-pub fn choose(mut graph: Graph, policies: &[Policy]) -> (Graph, Vec<Policy>, Layouts) {
+pub fn choose(
+    mut graph: Graph,
+    policies: &[Policy],
+    target: Target,
+) -> (Graph, Vec<Policy>, Layouts) {
     let is_change = |&(slot, value): &(_, Value)| {
         graph[value].op != Op::Slot(slot) && graph[value].ty.elements() > 0
     };
     graph.updates = graph.updates.iter().copied().filter(is_change).collect();
     let epochs = epochs(&graph);
-    let is_shared = shared_operands(&graph, &epochs);
-    let mut chooser = Chooser::default();
+    let mut chooser = Chooser { near_bytes: target.profile.near_bytes, ..Chooser::default() };
+    let is_shared = shared_operands(&graph, &epochs, chooser.near_bytes);
     let mut graph = rewrite(graph, |graph, old, node| {
         let (policy, epoch) = (policies[old.index()], epochs[old.index()]);
         chooser.add(graph, node, policy, epoch, is_shared.get(&old).copied().unwrap_or_default())
@@ -94,11 +95,15 @@ pub fn choose(mut graph: Graph, policies: &[Policy]) -> (Graph, Vec<Policy>, Lay
 }
 
 /// For each product, whether many others read each of its operands too.
-fn shared_operands(graph: &Graph, epochs: &[Epoch]) -> FxHashMap<Value, [bool; 2]> {
+fn shared_operands(
+    graph: &Graph,
+    epochs: &[Epoch],
+    near_bytes: usize,
+) -> FxHashMap<Value, [bool; 2]> {
     let products = || graph.values().filter(|&value| matches!(graph[value].op, Op::Einsum(_)));
     let key = |product: Value, side: usize| {
         let operand = graph[product].operands[side];
-        (operand, sharing_epoch(graph, operand, epochs[product.index()]))
+        (operand, sharing_epoch(graph, operand, epochs[product.index()], near_bytes))
     };
     let mut counts: FxHashMap<_, usize> = FxHashMap::default();
     for product in products() {
@@ -108,13 +113,15 @@ fn shared_operands(graph: &Graph, epochs: &[Epoch]) -> FxHashMap<Value, [bool; 2
     products().map(|product| (product, is_shared(product))).collect()
 }
 
-fn sharing_epoch(graph: &Graph, operand: Value, epoch: Epoch) -> Option<Epoch> {
+/// A transposed operand serves only its own epoch, unless it is a small variable.
+fn sharing_epoch(graph: &Graph, operand: Value, epoch: Epoch, near_bytes: usize) -> Option<Epoch> {
     let is_given = matches!(graph[viewed(graph, operand)].op, Op::Slot(_));
-    (!is_given || graph[operand].ty.bytes() > SMALL_BYTES).then_some(epoch)
+    (!is_given || graph[operand].ty.bytes() > near_bytes / 8).then_some(epoch)
 }
 
 #[derive(Default)]
 struct Chooser {
+    near_bytes: usize,
     layouts: Layouts,
     policies: Vec<Policy>,
     /// Something relies on the value's order.
@@ -181,7 +188,7 @@ impl Chooser {
 
     fn copy(&mut self, graph: &mut Graph, value: Value, order: Order, origin: OriginId) -> Value {
         let node = Node {
-            op: Op::Again,
+            op: Op::Copy,
             operands: [value][..].into(),
             ty: graph[value].ty.clone(),
             origin,
@@ -310,7 +317,8 @@ impl Chooser {
             .product();
         let repeats =
             matches!(&graph[operand].op, Op::View(view) if !is_injective(view, &ty.shape));
-        if repeats || ty.bytes() > LARGE_BYTES || (rows < MANY_ROWS && !is_shared[side]) {
+        // A large operand is always packed by its product, a panel at a time.
+        if repeats || ty.bytes() > 2 * self.near_bytes || (rows < MANY_ROWS && !is_shared[side]) {
             return;
         }
         // Vectors run along the result's innermost axis, or along the sum if that axis is short.
@@ -325,7 +333,7 @@ impl Chooser {
         {
             return;
         }
-        let key = (operand, order.clone(), sharing_epoch(graph, operand, epoch));
+        let key = (operand, order.clone(), sharing_epoch(graph, operand, epoch, self.near_bytes));
         node.operands[side] = match self.transposed.get(&key) {
             Some(&copy) => copy,
             None => self.copy(graph, operand, order, node.origin),

@@ -5,17 +5,16 @@
 
 use graphc_ir::graph::{Op, View};
 use graphc_ir::{Graph, Value};
+use petgraph::unionfind::UnionFind;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::group::{Group, How, MOST_LOADS, MOST_NODES, Role};
-
-/// The smallest input or variable whose readers are merged.
-const SHARED_BYTES: usize = 16 << 10;
+use super::group::{Group, How, Kind, MOST_LOADS, MOST_NODES};
+use crate::Target;
 
 /// Takes and returns groups in an order that can run.
-pub fn neighbours(graph: &Graph, groups: Vec<Group>) -> Vec<Group> {
-    let mut merger = Merger::new(graph, groups);
+pub fn neighbours(graph: &Graph, groups: Vec<Group>, target: Target) -> Vec<Group> {
+    let mut merger = Merger::new(graph, groups, target);
     for later in 0..merger.groups.len() {
         let mut later = later;
         while let Some(merged) = merger.merge_once(later) {
@@ -29,8 +28,11 @@ pub fn neighbours(graph: &Graph, groups: Vec<Group>) -> Vec<Group> {
 /// Groups are named by their places in the order.
 struct Merger {
     groups: Vec<Option<Group>>,
-    /// Where each group's work has gone.
-    moved_to: Vec<usize>,
+    /// The groups that have been merged, and for each set's representative the place that it has.
+    merged: UnionFind<usize>,
+    places: Vec<usize>,
+    /// Whether a product comes into what a group computes.
+    follows_product: Vec<bool>,
     writers: Vec<SmallVec<[usize; 1]>>,
     readers: Vec<SmallVec<[usize; 2]>>,
     last_reader: FxHashMap<(Value, View), usize>,
@@ -39,17 +41,23 @@ struct Merger {
 }
 
 impl Merger {
-    fn new(graph: &Graph, groups: Vec<Group>) -> Self {
-        let mut writers = vec![SmallVec::new(); graph.len()];
+    fn new(graph: &Graph, groups: Vec<Group>, target: Target) -> Self {
+        let mut writers = vec![SmallVec::<[usize; 1]>::new(); graph.len()];
         let mut readers = vec![SmallVec::new(); graph.len()];
         let mut products_before = vec![0];
+        let mut follows_product = Vec::with_capacity(groups.len());
         for (place, group) in groups.iter().enumerate() {
+            let mut sources = group.loads.iter().flat_map(|(value, _)| &writers[value.index()]);
+            let follows = sources.any(|&writer: &usize| follows_product[writer]);
+            follows_product.push(follows || group.product.is_some());
             group.written().for_each(|value| writers[value.index()].push(place));
             group.loads.iter().for_each(|(value, _)| readers[value.index()].push(place));
             products_before.push(products_before[place] + u32::from(group.product.is_some()));
         }
         Self {
-            moved_to: (0..groups.len()).collect(),
+            merged: UnionFind::new(groups.len()),
+            places: (0..groups.len()).collect(),
+            follows_product,
             groups: groups.into_iter().map(Some).collect(),
             writers,
             readers,
@@ -59,17 +67,14 @@ impl Merger {
                 .values()
                 .map(|value| {
                     !matches!(graph[value].op, Op::Slot(_))
-                        || graph[value].ty.bytes() >= SHARED_BYTES
+                        || graph[value].ty.bytes() >= target.profile.near_bytes / 32
                 })
                 .collect(),
         }
     }
 
-    fn now(&self, mut place: usize) -> usize {
-        while self.moved_to[place] != place {
-            place = self.moved_to[place];
-        }
-        place
+    fn now(&self, place: usize) -> usize {
+        self.places[self.merged.find(place)]
     }
 
     fn group(&self, place: usize) -> &Group {
@@ -107,7 +112,8 @@ impl Merger {
             .find_map(|earlier| Some((earlier, self.meeting(earlier, later)?)))?;
         let merged = joined(self.groups[earlier].take()?, self.groups[later].take()?);
         self.groups[place] = Some(merged);
-        (self.moved_to[earlier], self.moved_to[later]) = (place, place);
+        self.merged.union(earlier, later);
+        self.places[self.merged.find(place)] = place;
         Some(place)
     }
 
@@ -115,8 +121,10 @@ impl Merger {
     fn meeting(&self, earlier: usize, later: usize) -> Option<usize> {
         let (first, second) = (self.group(earlier), self.group(later));
         let is_near = self.products_before[later] == self.products_before[earlier + 1];
-        let only_shrinks = matches!(second.role, Role::Reduces(_)) && !second.is_loaded;
-        if !(is_near || only_shrinks) || !are_compatible(first, second) {
+        let only_shrinks = matches!(second.kind, Kind::Reduces(_)) && !second.is_loaded;
+        // A mean's count of labels must not wait for the losses, or no tile could go on to backward.
+        let are_alike = self.follows_product[earlier] == self.follows_product[later];
+        if !(is_near || only_shrinks) || !are_alike || !are_compatible(first, second) {
             return None;
         }
         let new_streams = self.streams(later).filter(|&(value, _)| {
@@ -148,18 +156,18 @@ impl Merger {
 }
 
 fn are_compatible(first: &Group, second: &Group) -> bool {
-    let roles_agree = match (&first.role, &second.role) {
-        (Role::Pointwise, Role::Pointwise) => first.product.is_none() || second.product.is_none(),
-        (Role::Pointwise, Role::Reduces(_)) => first.product.is_none(),
-        (Role::Reduces(_), Role::Pointwise) => second.product.is_none(),
-        (Role::Reduces(these), Role::Reduces(those)) => these == those,
+    let kinds_agree = match (&first.kind, &second.kind) {
+        (Kind::Pointwise, Kind::Pointwise) => first.product.is_none() || second.product.is_none(),
+        (Kind::Pointwise, Kind::Reduces(_)) => first.product.is_none(),
+        (Kind::Reduces(_), Kind::Pointwise) => second.product.is_none(),
+        (Kind::Reduces(these), Kind::Reduces(those)) => these == those,
         _ => false,
     };
     // One that replaces part of a base has to stay after that base's writer.
     let replaces = |group: &Group| group.sinks.iter().any(|sink| matches!(sink.how, How::Replace));
     let size = |group: &Group| group.computed.len() + group.sinks.len() * MOST_NODES / MOST_LOADS;
     let has_product = first.product.or(second.product).is_some();
-    roles_agree
+    kinds_agree
         && first.extents == second.extents
         && first.lanes.with(second.lanes).suit(first.extents.iter().product(), has_product)
         && !replaces(first)
@@ -179,8 +187,8 @@ fn joined(mut first: Group, second: Group) -> Group {
     first.lanes = first.lanes.with(second.lanes);
     first.is_loaded |= second.is_loaded;
     first.product = first.product.or(second.product);
-    if first.role == Role::Pointwise {
-        first.role = second.role;
+    if first.kind == Kind::Pointwise {
+        first.kind = second.kind;
     }
     first
 }

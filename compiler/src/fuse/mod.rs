@@ -7,20 +7,23 @@ mod group;
 mod lanes;
 mod layout;
 mod merge;
-mod recompute;
 mod sink;
 mod uses;
 
 use graphc_ir::Graph;
 
+pub use self::lanes::Lanes;
+pub use self::uses::{Epoch, Uses, epochs, is_pointwise, reads_from_memory, uses};
+use crate::Target;
 use crate::form::Kernels;
+use crate::memory::remat::Policy;
 
-/// Also returns the graph that the kernels refer to, in which `Again` is a copy.
-pub fn fuse(graph: Graph) -> (Graph, Kernels) {
-    let (graph, policies) = recompute::choose(graph);
-    let (graph, policies, layouts) = layout::choose(graph, &policies);
+/// `policies` says which values their readers compute again. Also returns the graph that the
+/// kernels refer to, which has the copies that layouts need.
+pub fn fuse(graph: Graph, policies: &[Policy], target: Target) -> (Graph, Kernels) {
+    let (graph, policies, layouts) = layout::choose(graph, policies, target);
     let groups = sink::into_groups(&graph, &policies, &layouts);
-    let groups = merge::neighbours(&graph, groups);
-    let kernels = build::kernels(&graph, &layouts, &groups);
+    let groups = merge::neighbours(&graph, groups, target);
+    let kernels = build::kernels(&graph, &layouts, groups);
     (graph, kernels)
 }

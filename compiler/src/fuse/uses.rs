@@ -25,7 +25,7 @@ pub fn epochs(graph: &Graph) -> Vec<Epoch> {
 /// Whether a node can be computed at any one point from its operands at that point, or from none.
 pub fn is_pointwise(op: &Op) -> bool {
     op.class() == Class::Elementwise
-        || matches!(op, Op::Again | Op::Fill(_) | Op::Iota { .. } | Op::Random { .. })
+        || matches!(op, Op::Copy | Op::Fill(_) | Op::Iota { .. } | Op::Random { .. })
 }
 
 /// Whether operand `index` of a node has to lie in memory.
@@ -36,18 +36,6 @@ pub fn reads_from_memory(node: &Node, index: usize) -> bool {
         }
         Op::Gather { .. } => index == 0,
         _ => false,
-    }
-}
-
-/// Roughly the vector instructions that a pointwise node takes.
-pub fn cost(op: &Op) -> usize {
-    use graphc_ir::graph::{Binary, Unary};
-    match op {
-        Op::Fill(_) | Op::Again => 0,
-        Op::Random { .. } | Op::Binary(Binary::Pow) | Op::Unary(Unary::Sin | Unary::Cos) => 48,
-        Op::Unary(Unary::Neg | Unary::Abs | Unary::Not | Unary::Floor | Unary::Round) => 1,
-        Op::Unary(_) | Op::Binary(Binary::Div) => 16,
-        _ => 1,
     }
 }
 

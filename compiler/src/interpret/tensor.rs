@@ -59,7 +59,7 @@ pub fn compute(Node { op, ty, .. }: &Node, operands: &[&Tensor], slots: &[Data])
             let offsets = offsets(view, operands[0].shape(), shape);
             collect(shape, offsets.into_iter().map(|offset| flat[0][offset]))
         }
-        Op::Reshape | Op::Again | Op::AllReduce => collect(shape, flat[0].iter().copied()),
+        Op::Reshape | Op::Copy | Op::AllReduce => collect(shape, flat[0].iter().copied()),
         Op::Assemble(regions) => {
             let mut whole = flat[0].to_vec();
             for (region, piece) in regions.iter().zip(&operands[1..]) {

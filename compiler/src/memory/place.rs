@@ -1,7 +1,7 @@
 //! Gives every arena buffer its offset.
 
 use super::Block;
-use super::liveness::Liveness;
+use super::lifetimes::Lifetimes;
 use super::pack::pack_arena;
 use crate::form::Stages;
 
@@ -16,14 +16,17 @@ pub struct Placement {
 
 /// Leaves `margin` bytes free on both sides of each buffer.
 pub fn place(stages: &Stages, margin: usize) -> Placement {
-    let tenancies = Liveness::new(stages).tenancies;
-    let blocks: Vec<Block> = (tenancies.iter())
-        .map(|tenancy| Block { size: tenancy.block.size + 2 * margin, ..tenancy.block })
+    let allocations = Lifetimes::new(stages).allocations;
+    let blocks: Vec<Block> = (allocations.iter())
+        .map(|allocation| Block { size: allocation.block.size + 2 * margin, ..allocation.block })
         .collect();
     let packing = pack_arena(&blocks);
     let mut offsets = vec![None; stages.buffers.len()];
-    for (tenancy, offset) in tenancies.iter().zip(packing.offsets) {
-        tenancy.buffers.iter().for_each(|buffer| offsets[buffer.index()] = Some(offset + margin));
+    for (allocation, offset) in allocations.iter().zip(packing.offsets) {
+        allocation
+            .buffers
+            .iter()
+            .for_each(|buffer| offsets[buffer.index()] = Some(offset + margin));
     }
     Placement { offsets, arena_bytes: packing.height, lower_bound_bytes: packing.lower_bound }
 }

@@ -2,7 +2,7 @@
 //! stray read shows in the results, and poison lies on both its sides, so that a stray write fails
 //! the step.
 
-use super::liveness::Liveness;
+use super::lifetimes::Lifetimes;
 use super::{ALIGNMENT, Plan};
 use crate::form::{Buffer, BufferId, Call, Callee, Operand, Routine, Run, Stage, Task};
 
@@ -16,24 +16,24 @@ pub fn instrument(plan: &mut Plan) {
     // The calls before each stage, and after the last.
     let mut deaths = vec![Vec::new(); count + 1];
     let mut births = vec![Vec::new(); count + 1];
-    for tenancy in Liveness::new(stages).tenancies {
-        let buffer = tenancy.buffers[0];
-        let tenants = tenancy.buffers.iter().map(|id| stages.buffers[id.index()].bytes);
-        let end = GUARD_BYTES + tenants.max().unwrap_or(0);
-        let bytes = tenancy.block.size + 2 * GUARD_BYTES;
+    for allocation in Lifetimes::new(stages).allocations {
+        let buffer = allocation.buffers[0];
+        let sizes = allocation.buffers.iter().map(|id| stages.buffers[id.index()].bytes);
+        let end = GUARD_BYTES + sizes.max().unwrap_or(0);
+        let bytes = allocation.block.size + 2 * GUARD_BYTES;
 
         // A buffer of its own covers the guards and what lies between them.
         let frame = BufferId::new(stages.buffers.len());
         stages.buffers.push(Buffer { bytes, ..stages.buffers[buffer.index()].clone() });
         placement.offsets.push(placement.offsets[buffer.index()].map(|at| at - GUARD_BYTES));
 
-        let (birth, death) = (tenancy.block.lower, tenancy.block.upper.min(count));
+        let (birth, death) = (allocation.block.lower, allocation.block.upper.min(count));
         births[birth].push((Routine::Poison { bytes }, frame, 0));
         if birth < death {
             deaths[death].push((Routine::Guard { bytes: GUARD_BYTES, buffer }, frame, 0));
             deaths[death].push((Routine::Guard { bytes: bytes - end, buffer }, frame, end));
         }
-        if tenancy.block.upper <= count {
+        if allocation.block.upper <= count {
             deaths[death].push((Routine::Poison { bytes }, frame, 0));
         }
     }
@@ -65,7 +65,7 @@ fn routines(calls: &[(Routine, BufferId, usize)], kernels_done: usize) -> Stage 
         tasks: vec![Task { runs: vec![run] }],
         reads: Vec::new(),
         writes: Vec::new(),
-        scratch: Vec::new(),
+        scratch: None,
         in_place: Vec::new(),
     }
 }

@@ -1,6 +1,6 @@
 //! Facts about a nest's body that the planners and the writers share.
 
-use graphc_ir::graph::{Binary, Unary};
+use graphc_ir::graph::Binary;
 use graphc_ir::{DType, Scalar};
 use smallvec::{SmallVec, smallvec};
 
@@ -73,16 +73,7 @@ pub fn dependence(nest: &Nest) -> Vec<AxisSet> {
 
 /// About how many instructions an expression takes.
 pub fn instructions(expr: &Expr) -> usize {
-    match expr.kind {
-        ExprKind::Const(_) | ExprKind::Product => 0,
-        ExprKind::Unary(Unary::Neg | Unary::Abs | Unary::Not, _) => 1,
-        ExprKind::Unary(Unary::Floor | Unary::Round, _) => 1,
-        ExprKind::Unary(Unary::Sqrt, _) | ExprKind::Binary(Binary::Div, ..) => 8,
-        ExprKind::Unary(..) | ExprKind::Binary(Binary::Rem, ..) => 24,
-        ExprKind::Binary(Binary::Pow, ..) | ExprKind::Random { .. } => 64,
-        ExprKind::Gather(..) | ExprKind::Position(_) => 3,
-        _ => 1,
-    }
+    crate::cost::expr_operations(&expr.kind)
 }
 
 /// About how many instructions the body and the stores take at one point.

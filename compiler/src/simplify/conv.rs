@@ -3,11 +3,11 @@
 //! The windows are views, so no unfolded image ever exists. Everything here has its channels last,
 //! which is the order that the products want in memory, and a view puts them back for the user.
 
-use graphc_ir::graph::{Conv, ConvForm, Einsum, Op, Region, View, Walk};
+use graphc_ir::graph::{Conv, ConvForm, Einsum, Region, View, Walk};
 use graphc_ir::{TensorType, Value};
 
 use super::Rewriter;
-use super::regions::gcd;
+use crate::index::gcd;
 
 const BATCH: u8 = 0;
 const ROW: u8 = 1;
@@ -109,8 +109,6 @@ impl Rewriter<'_> {
     ) -> Value {
         let from = self.shape(features);
         let slides = image_slides(conv, &from, shape);
-        // Padding again is cheaper than keeping the forward pass's padded image.
-        let image = self.intern(Op::Again, &[image], self[image].ty.clone());
         let padded = self.padded(image, slides.map(Slide::reach));
         let windows = self.windows(padded, slides, conv.groups);
         let features = self.grouped(features, conv.groups);

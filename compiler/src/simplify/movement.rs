@@ -6,6 +6,7 @@ use graphc_ir::{Shape, TensorType, Value};
 
 use super::Rewriter;
 use super::regions::{Footprint, within};
+use crate::edit::addend;
 use crate::index::matching_runs;
 
 /// The most pieces that one slice is compared with, which keeps the pass linear.
@@ -55,7 +56,10 @@ impl Rewriter<'_> {
                     let read = Footprint::of_view(&view, shape);
                     for (region, &piece) in regions.iter().zip(&node.operands[1..]) {
                         let written = Footprint::of_piece(region, self.graph.shape(piece));
-                        if written.holds(&read) {
+                        // A sum that is made in place has no piece of its own to look into.
+                        if written.holds(&read)
+                            && addend(self.graph, node.operands[0], region, piece).is_none()
+                        {
                             (source, view) = (piece, within(&view, region));
                             continue 'descend;
                         } else if !written.is_apart(&read) {

@@ -159,7 +159,10 @@ impl Draft {
                 return rewriter.assemble(sum, list);
             }
             let covered: usize = list.iter().map(|&(_, piece)| rewriter[piece].ty.elements()).sum();
-            if rewriter.constant(sum).is_some() || covered * 2 > ty.elements() {
+            // One piece is added in place however large, so that it need not wait for the others.
+            let is_dense =
+                covered == ty.elements() || (list.len() > 1 && covered * 2 > ty.elements());
+            if rewriter.constant(sum).is_some() || is_dense {
                 let zeros = rewriter.zeros(&ty);
                 let layer = rewriter.assemble(zeros, list);
                 return rewriter.binary(Binary::Add, sum, layer);

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use graphc_ir::graph::{Region, View};
 use graphc_ir::types::Axes;
 
+use crate::index::gcd;
+
 /// The positions `first, first + step, ..= last` of one axis. With one position, `step` is 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Lattice {
@@ -27,10 +29,6 @@ impl Lattice {
             && (other.first - self.first).is_multiple_of(self.step)
             && other.step.is_multiple_of(self.step)
     }
-}
-
-pub fn gcd(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 /// The positions of a piece exactly, or a superset of those that a view reads.

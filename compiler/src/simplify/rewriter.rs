@@ -45,7 +45,6 @@ impl Rewriter<'_> {
             Op::Assemble(regions) => {
                 self.assemble(operands[0], regions.into_iter().zip(operands[1..].iter().copied()))
             }
-            Op::Again if self.constant(operands[0]).is_some() => operands[0],
             Op::Reduce { kind, axes } => self.reduce(kind, &axes, operands[0], ty),
             Op::Cumulative { axis, .. } if ty.shape[axis] == 1 => operands[0],
             Op::Einsum(_) | Op::Conv(..) | Op::Gather { .. } if has_empty_operand => {

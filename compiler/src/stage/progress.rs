@@ -1,90 +1,47 @@
 //! What the stages so far have done to each buffer.
 
+use cranelift::codegen::entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 
-use super::cost::Residence;
-use super::cut::Touch;
-use crate::form::{BufferId, Home, Kernel, Kernels};
-
-#[derive(Clone, Copy)]
-pub struct State {
-    /// Its size if it lies in the arena, else 0.
-    pub bytes: usize,
-    /// The first buffer with the same memory: a variable's old and new values share theirs.
-    pub memory: BufferId,
-    /// Arguments that name it in kernels which have no stage yet, and one more for an output.
-    pub touches_left: usize,
-    pub is_born: bool,
-    pub residence: Residence,
-}
+use crate::cut::{Residence, Touch};
+use crate::form::{BufferId, Kernels};
+use crate::memory::Live;
 
 pub struct Progress {
-    states: Vec<State>,
-    pub live_bytes: usize,
-    /// The most that is alive in the schedule as it came.
-    pub peak_bytes: usize,
+    /// It expects a use for each argument of the kernels that have no stage yet.
+    pub live: Live,
+    pub ceiling: usize,
+    /// A variable's new value has the memory of its old one.
+    same_memory: SecondaryMap<BufferId, Option<BufferId>>,
+    residences: SecondaryMap<BufferId, Residence>,
 }
 
 impl Progress {
-    pub fn new(kernels: &Kernels, peak_bytes: usize) -> Self {
-        let mut progress = Self { states: Vec::new(), live_bytes: 0, peak_bytes };
-        let mut first_in_slot = FxHashMap::default();
-        for buffer in &kernels.buffers {
-            let id = progress.add_buffer(buffer.arena_bytes());
-            if let Home::Slot(slot) = buffer.home {
-                progress.states[id.index()].memory = *first_in_slot.entry(slot).or_insert(id);
-            }
+    pub fn new(step: &Kernels, ceiling: usize) -> Self {
+        let (mut first_in_slot, mut same_memory) = (FxHashMap::default(), SecondaryMap::new());
+        for (buffer, slot) in step.slots() {
+            same_memory[buffer] = Some(*first_in_slot.entry(slot).or_insert(buffer));
         }
-        kernels.kernels.iter().for_each(|kernel| progress.expect(kernel));
-        kernels.outputs.iter().for_each(|output| progress.states[output.index()].touches_left += 1);
-        progress
+        let mut live = Live::of(&step.buffers);
+        let uses = step.kernels.iter().flat_map(|kernel| kernel.buffers());
+        uses.chain(step.outputs.iter().copied()).for_each(|buffer| live.expect(buffer));
+        Self { live, ceiling, same_memory, residences: SecondaryMap::new() }
     }
 
-    pub fn add_buffer(&mut self, bytes: usize) -> BufferId {
-        let memory = BufferId::new(self.states.len());
-        self.states.push(State {
-            bytes,
-            memory,
-            touches_left: 0,
-            is_born: false,
-            residence: Residence::Unknown,
-        });
-        memory
-    }
-
-    pub fn state(&self, buffer: BufferId) -> &State {
-        &self.states[buffer.index()]
+    /// The first buffer that has the same memory.
+    pub fn memory(&self, touch: &Touch) -> BufferId {
+        self.same_memory[touch.buffer].unwrap_or(touch.buffer)
     }
 
     pub fn residence(&self, touch: &Touch) -> Residence {
-        self.state(self.state(touch.buffer).memory).residence
-    }
-
-    pub fn expect(&mut self, kernel: &Kernel) {
-        buffers(kernel).for_each(|buffer| self.states[buffer.index()].touches_left += 1);
-    }
-
-    /// For a kernel that others replace.
-    pub fn withdraw(&mut self, kernel: &Kernel) {
-        buffers(kernel).for_each(|buffer| self.states[buffer.index()].touches_left -= 1);
+        self.residences[self.memory(touch)]
     }
 
     pub fn record(&mut self, touch: &Touch, residence: Residence) {
-        let state = &mut self.states[touch.buffer.index()];
-        if !std::mem::replace(&mut state.is_born, true) {
-            self.live_bytes += state.bytes;
-        }
-        state.touches_left -= 1;
-        if state.touches_left == 0 {
-            self.live_bytes -= state.bytes;
-        }
-        let memory = state.memory.index();
-        if touch.writes || self.states[memory].residence != Residence::Everywhere {
-            self.states[memory].residence = residence;
+        self.live.touch(touch.buffer);
+        let memory = self.memory(touch);
+        if touch.writes || self.residences[memory] != Residence::Everywhere {
+            self.residences[memory] = residence;
         }
     }
-}
-
-fn buffers(kernel: &Kernel) -> impl Iterator<Item = BufferId> {
-    kernel.args.iter().filter_map(|&arg| Some(arg.address()?.buffer))
 }

@@ -2,16 +2,15 @@
 
 use rustc_hash::FxHashMap;
 
-use super::cost::Split;
-use super::cut::{Move, Pending};
-use super::partial::Sums;
 use super::progress::Progress;
+use crate::cut::{Cuttable, Move, Split};
 use crate::form::{Buffer, BufferId};
 use crate::memory::{ALIGNMENT, Block, may_overwrite, pack_quickly};
+use crate::partial::Sums;
 
 /// A kernel of a stage.
 pub struct Member {
-    pub pending: Pending,
+    pub whole: Cuttable,
     /// The number of its cut, unless it runs whole.
     pub cut: Option<usize>,
     pub sums: Vec<Sums>,
@@ -19,7 +18,7 @@ pub struct Member {
 
 impl Member {
     pub fn step(&self, touch: usize) -> Option<Move> {
-        self.cut.map(|cut| self.pending.cuts[cut].moves[touch])
+        self.cut.map(|cut| self.whole.cuts[cut].moves[touch])
     }
 }
 
@@ -31,22 +30,22 @@ pub struct Usage {
     pub writers: usize,
     /// The stride of its rows in bytes, if all members keep to the same ones.
     rows: Option<usize>,
-    /// Where its block lies in a task's scratch memory, if it lives only inside the chain.
-    pub block_at: Option<usize>,
+    /// The offset and the size of its block in a task's scratch memory, if it lives only inside the chain.
+    pub block: Option<(usize, usize)>,
 }
 
 /// The buffers in the order of their first use, and how each is used.
 pub fn usage(members: &[Member]) -> (Vec<BufferId>, FxHashMap<BufferId, Usage>) {
     let (mut order, mut all) = (Vec::new(), FxHashMap::default());
     for (index, member) in members.iter().enumerate() {
-        for (place, touch) in member.pending.touches.iter().enumerate() {
+        for (place, touch) in member.whole.touches.iter().enumerate() {
             let rows = match member.step(place) {
                 Some(Move::Rows(stride)) => Some(stride),
                 _ => None,
             };
             let usage = all.entry(touch.buffer).or_insert_with(|| {
                 order.push(touch.buffer);
-                Usage { first: index, last: index, touches: 0, writers: 0, rows, block_at: None }
+                Usage { first: index, last: index, touches: 0, writers: 0, rows, block: None }
             });
             usage.last = index;
             usage.touches += 1;
@@ -65,18 +64,18 @@ pub fn place_blocks(
     progress: &Progress,
 ) -> usize {
     let block = |&buffer: &BufferId| {
-        let (state, used) = (progress.state(buffer), &usage[&buffer]);
+        let (state, used) = (progress.live.get(buffer), &usage[&buffer]);
         let is_inside = state.bytes > 0
             && !state.is_born
-            && used.touches == state.touches_left
+            && used.touches == state.uses_left
             && used.rows.is_some();
         let size = (state.bytes / split.extent * split.block).next_multiple_of(ALIGNMENT);
         is_inside.then_some((buffer, Block { lower: used.first, upper: used.last + 1, size }))
     };
     let (inside, blocks): (Vec<BufferId>, Vec<Block>) = order.iter().filter_map(block).unzip();
     let packing = pack_quickly(&blocks);
-    for (buffer, offset) in inside.iter().zip(packing.offsets) {
-        usage.entry(*buffer).and_modify(|used| used.block_at = Some(offset));
+    for ((buffer, block), offset) in inside.iter().zip(blocks).zip(packing.offsets) {
+        usage.entry(*buffer).and_modify(|used| used.block = Some((offset, block.size)));
     }
     packing.height
 }
@@ -91,7 +90,7 @@ pub fn in_place(
     let mut pairs = Vec::new();
     for &written in writes {
         let new = &usage[&written];
-        let kernel = &members[new.first].pending.kernel;
+        let kernel = &members[new.first].whole.kernel;
         for read in kernel.reads() {
             let old = &usage[&read];
             let is_last = old.first == new.first && old.last == new.first;

@@ -28,10 +28,6 @@ impl<'t> Term<'t> {
         self.view(View::identity(self.rank()), &self.shape())
     }
 
-    pub fn again(self) -> Self {
-        self.apply(Op::Again, &[])
-    }
-
     /// Broadcasts to `shape`, aligning the last axes.
     pub fn expand(self, shape: &[usize]) -> Self {
         let own = self.shape();

@@ -47,7 +47,7 @@ impl Display for Op {
             Self::Unary(kind) => f.write_str(&name(kind)),
             Self::Binary(kind) => f.write_str(&name(kind)),
             Self::Compare(kind) => f.write_str(&name(kind)),
-            Self::Select | Self::Cast | Self::Reshape | Self::Again => f.write_str(&name(self)),
+            Self::Select | Self::Cast | Self::Reshape | Self::Copy => f.write_str(&name(self)),
             Self::MulAdd => f.write_str("mul_add"),
             Self::AllReduce => f.write_str("all_reduce"),
             Self::Reduce { kind, axes } => write!(f, "reduce_{}{axes:?}", name(kind)),

@@ -56,9 +56,8 @@ pub enum Op {
     /// `[base, pieces...]`: `base` with each region replaced by its piece. Regions are disjoint.
     /// Padding, concatenation and writing a slice are all this.
     Assemble(Vec<Region>),
-    /// Its operand, but never merged with it: what is computed from it is computed a second time.
-    /// A derivative uses it to recompute a large value instead of keeping it.
-    Again,
+    /// Its operand in memory of its own, perhaps in another layout. Only the back end makes it.
+    Copy,
     /// The mean of its operand over the ranks of a data-parallel job.
     AllReduce,
 
@@ -99,7 +98,7 @@ impl Op {
             Self::Select | Self::Cast | Self::MulAdd => Class::Elementwise,
             Self::Reduce { .. } | Self::Cumulative { .. } => Class::Reduction,
             Self::Argsort { .. } | Self::AllReduce => Class::Reduction,
-            Self::View(_) | Self::Reshape | Self::Assemble(_) | Self::Again => Class::Movement,
+            Self::View(_) | Self::Reshape | Self::Assemble(_) | Self::Copy => Class::Movement,
             Self::Einsum(_) | Self::Conv(..) => Class::Product,
             Self::Gather { .. } | Self::Scatter { .. } => Class::Index,
         }

@@ -23,7 +23,7 @@ impl Graph {
             Op::Fill(_) | Op::Iota { .. } | Op::Random { .. } | Op::Cast => None,
             Op::View(_) | Op::Reshape | Op::Conv(..) => None,
             Op::Unary(_) | Op::Binary(_) | Op::MulAdd | Op::Cumulative { .. } => ty(0).cloned(),
-            Op::Assemble(_) | Op::Again | Op::AllReduce | Op::Scatter { .. } => ty(0).cloned(),
+            Op::Assemble(_) | Op::Copy | Op::AllReduce | Op::Scatter { .. } => ty(0).cloned(),
             Op::Compare(_) => with(DType::Bool),
             Op::Argsort { .. } => with(DType::I64),
             Op::Select => ty(1).cloned(),
@@ -122,7 +122,7 @@ impl Graph {
                 };
                 regions.len() == pieces.len() && regions.iter().zip(pieces).all(fits)
             }
-            (Op::Again, [_]) => true,
+            (Op::Copy, [_]) => true,
             (Op::Einsum(einsum), [a, b]) => {
                 float && a.dtype == b.dtype && einsum_fits(einsum, [&a.shape, &b.shape, &ty.shape])
             }

@@ -100,15 +100,12 @@ fn gelu<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
         (x * (x.square() * (CUBIC * ROOT_2_OVER_PI) + ROOT_2_OVER_PI)).tanh()
     }
     let x = call.float("input")?;
-    // Each derivative starts again from the argument, so that nothing else is kept for it.
     if call.choice("approximate", &["none", "tanh"])? == "none" {
         return Ok((x * distribution(x)).with_derivative([x], [], |g, _, [x], []| {
-            let x = x.again();
             [g * (distribution(x) + x * (ROOT_2_OVER_PI * 0.5) * (x.square() * -0.5).exp())]
         }));
     }
     Ok((x * (approximation(x) * 0.5 + 0.5)).with_derivative([x], [], |g, _, [x], []| {
-        let x = x.again();
         let (t, slope) =
             (approximation(x), x.square() * (1.5 * CUBIC * ROOT_2_OVER_PI) + 0.5 * ROOT_2_OVER_PI);
         [g * (t * 0.5 + 0.5 + x * slope * (1.0 - t.square()))]
@@ -126,7 +123,7 @@ pub fn log_sigmoid(x: Term<'_>) -> Term<'_> {
 
 fn silu(x: Term<'_>) -> Term<'_> {
     (x * sigmoid(x)).with_derivative([x], [], |g, _, [x], []| {
-        let gate = sigmoid(x.again());
+        let gate = sigmoid(x);
         [g * gate * (x * (1.0 - gate) + 1.0)]
     })
 }

@@ -1,4 +1,4 @@
-//! Attention whose derivative computes the weights again, so that no score outlives its tile.
+//! Attention, whose derivative needs of the scores only what can be computed again from `q` and `k`.
 
 use super::autograd::Saves;
 use super::call::{expanded, ranked};
@@ -75,7 +75,7 @@ fn attend<'t>(call: &Call<'_, 't>, [q, k, v]: [Term<'t>; 3], first: usize) -> Re
         [shift, share, kept],
         move |g, _, [q, k, v, bias], [shift, share, kept]| {
             let [shift, share] = [shift, share].map(|row| row.repeat_along(&bias.shape(), &[last]));
-            let weights = (product(q.again(), transposed(k)) * scale + bias - shift).exp() * share;
+            let weights = (product(q, transposed(k)) * scale + bias - shift).exp() * share;
             let of_weights = product(g, transposed(v)) * kept;
             let of_scores = weights * (of_weights - total(weights * of_weights, last));
             [

@@ -19,7 +19,7 @@ pub struct Machine {
 impl Machine {
     #[new]
     fn new(threads: usize, budget: Option<usize>) -> PyResult<Self> {
-        let target = Target { isa: Isa::detect(), threads };
+        let target = Target::new(Isa::detect(), threads);
         let options = pipeline::Options { target, budget, poison: false };
         Ok(Self { options, arena: Mutex::default(), pool: shared_pool(threads)? })
     }

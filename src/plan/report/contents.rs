@@ -15,6 +15,8 @@ pub(super) struct Contents {
     persistent_bytes: usize,
     peak_stage: usize,
     has_times: bool,
+    /// Smaller budgets, each with its time as a multiple of that with none.
+    curve: Vec<(String, f64)>,
     stages: Vec<Stage>,
     kernels: Vec<Kernel>,
     buffers: Vec<Buffer>,
@@ -86,7 +88,7 @@ impl Contents {
             summary: kernel.summary(),
             stage,
             seconds: times.map_or(0.0, |times| times[number].time.as_secs_f64()),
-            flops: graphc_compiler::memory::flops(kernel),
+            flops: graphc_compiler::cost::flops(kernel),
             bytes: kernel.bytes_moved(&stages.buffers),
         });
         let kernels = kernels.collect();
@@ -104,7 +106,10 @@ impl Contents {
         });
         let stage =
             |stage: &plan::Stage| Stage { live_bytes: stage.live_bytes, threads: stage.threads };
+        let curve = plan.has_quick_curve().then(|| plan.curve().ok()).flatten();
+        let smaller = curve.iter().flat_map(|curve| &curve.points).skip(1);
         Self {
+            curve: smaller.map(|point| (point.budget(), point.time)).collect(),
             arena_bytes: memory.arena_bytes,
             lower_bound_bytes: memory.lower_bound_bytes,
             persistent_bytes: memory.persistent_bytes,

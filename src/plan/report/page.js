@@ -192,6 +192,11 @@ listSource((file, line) => {
   markLines({ file, line }, kept?.lastReader);
 });
 
+const tradeoff = ([budget, time]) =>
+  element("span", { title: "The estimated time, beside that with no budget" }, element("code", {}, budget), ` ${time.toFixed(2)}× the time`);
+if (plan.curve.length) $("#curve").append(...plan.curve.map(tradeoff));
+else $("#curve").remove();
+
 measureAcross($("#axis").value === "time");
 update();
 new ResizeObserver(update).observe($("#arena"));

@@ -19,6 +19,8 @@ pub struct Settings {
     threads: usize,
     /// As a share of the arena that there is without one.
     budget: Option<f64>,
+    /// Lets small programs reach every way to tile, chain and share out.
+    has_tiny_caches: bool,
 }
 
 impl Settings {
@@ -26,8 +28,12 @@ impl Settings {
         let isas: Vec<_> = Isa::available().collect();
         let draw =
             |stream, count: usize| graphc_ir::random::words(seed, stream, 0)[0] as usize % count;
-        let budget = [None, None, Some(0.95), Some(0.8), Some(0.6)][draw(0, 5)];
-        Self { isa: isas[draw(1, isas.len())], threads: [1, 2, 2, 3, 5][draw(2, 5)], budget }
+        Self {
+            budget: [None, Some(0.3), Some(0.95), Some(0.8), Some(0.6)][draw(0, 5)],
+            isa: isas[draw(1, isas.len())],
+            threads: [1, 2, 2, 3, 5][draw(2, 5)],
+            has_tiny_caches: draw(3, 3) > 0,
+        }
     }
 }
 
@@ -118,6 +124,23 @@ fn distance(left: &ArrayD<f64>, right: &ArrayD<f64>) -> f64 {
     left.iter().zip(right).map(each).fold(0.0, f64::max)
 }
 
+/// A budget that is refused gives way to the one that the refusal offers, which must be met.
+fn compiled(program: &Program, settings: Settings) -> graphc::Result<Results> {
+    let compiler = || {
+        let builder = Model::builder().isa(settings.isa).threads(settings.threads);
+        if settings.has_tiny_caches { builder.tiny_caches() } else { builder }
+    };
+    let Some(share) = settings.budget else { return run(compiler().poison(true), program, None) };
+    let mut model = compiler().warnings(Warnings::Hide);
+    let step = model.load(program);
+    let whole = model.build()?.plan(step, ())?.memory().arena_bytes;
+    let within = |budget| run(compiler().poison(true).budget(budget), program, None);
+    within((whole as f64 * share) as usize).or_else(|error| {
+        let offered = crate::budget::offered(&error).ok_or(error)?;
+        within(offered)
+    })
+}
+
 pub fn compare(text: &str, settings: Settings) -> Verdict {
     let program = Program::parse("random.gir", text).unwrap();
     let interpreter = || Model::builder().threads(1).interpret(true);
@@ -126,20 +149,7 @@ pub fn compare(text: &str, settings: Settings) -> Verdict {
         Err(error) if error.kind() == ErrorKind::Program => return Verdict::Unjudged,
         Err(error) => return Verdict::Wrong(format!("{error}")),
     };
-    let compiler =
-        || Model::builder().isa(settings.isa).threads(settings.threads).warnings(Warnings::Hide);
-    let budgeted = settings.budget.map(|share| {
-        let mut model = compiler();
-        let step = model.load(&program);
-        let whole = model.build()?.plan(step, ())?.memory().arena_bytes;
-        run(compiler().poison(true).budget((whole as f64 * share) as usize), &program, None)
-    });
-    let found = match budgeted
-        .filter(|result| {
-            result.as_ref().err().is_none_or(|error| error.kind() != ErrorKind::Memory)
-        })
-        .unwrap_or_else(|| run(compiler().poison(true), &program, None))
-    {
+    let found = match compiled(&program, settings) {
         Ok(found) => found,
         Err(error) => return Verdict::Wrong(format!("{settings:?}: {error}")),
     };

@@ -9,26 +9,26 @@ use graphc_ir::graph::{Op, Phase, View};
 use graphc_ir::{Graph, Shape, Value};
 use smallvec::SmallVec;
 
-use super::group::{Group, MOST_LOADS, MOST_NODES, Mapped, Role};
+use super::group::{Group, Kind, MOST_LOADS, MOST_NODES, Mapped};
 use super::lanes::Lanes;
 use super::layout::Layouts;
-use super::recompute::Policy;
 use super::uses::{Epoch, epochs, is_pointwise, reads_from_memory, uses};
 use crate::edit::viewed;
 use crate::form::Routine;
 use crate::index::is_injective;
+use crate::memory::remat::Policy;
 
 /// Groups have positions between those of the nodes, in this order.
 #[derive(Clone, Copy)]
-enum Slot {
+enum Tier {
     Node,
     Base,
     Piece,
     Check,
 }
 
-fn position(after: Value, slot: Slot) -> usize {
-    after.index() * 4 + slot as usize
+fn position(after: Value, tier: Tier) -> usize {
+    after.index() * 4 + tier as usize
 }
 
 /// A group's need of a value.
@@ -125,7 +125,7 @@ impl Sinker<'_> {
                     dtype: ty.dtype,
                     count: ty.elements(),
                 };
-                self.add_routine(position(latest, Slot::Check), check.value, routine, check.value);
+                self.add_routine(position(latest, Tier::Check), check.value, routine, check.value);
             }
         }
     }
@@ -133,9 +133,7 @@ impl Sinker<'_> {
     fn place(&mut self, value: Value) {
         let mut demands = std::mem::take(&mut self.demands[value.index()]);
         let node = &self.graph[value];
-        if is_pointwise(&node.op) {
-            demands.retain(|demand| !self.computes_again(value, demand));
-        }
+        demands.retain(|demand| !self.computes_again(value, demand));
         if (demands.is_empty() && !self.is_root[value.index()]) || node.ty.elements() == 0 {
             return;
         }
@@ -179,7 +177,7 @@ impl Sinker<'_> {
                 (group, map, is_loaded)
             }
             None => {
-                let mut at = position(value, Slot::Node);
+                let mut at = position(value, Tier::Node);
                 if self.policies[value.index()] == Policy::Early {
                     let operands = self.graph[value]
                         .operands
@@ -187,7 +185,7 @@ impl Sinker<'_> {
                         .map(|&operand| viewed(self.graph, operand));
                     let compared =
                         operands.filter(|&operand| !self.is_fill(operand)).max().unwrap_or(value);
-                    (at, epoch) = (position(compared, Slot::Piece), self.epochs[compared.index()]);
+                    (at, epoch) = (position(compared, Tier::Piece), self.epochs[compared.index()]);
                 }
                 let (group, map) = self.open(at, value, self.graph.shape(value), value);
                 (group, map, true)
@@ -199,7 +197,7 @@ impl Sinker<'_> {
             home.is_loaded = true;
             home.owned.push(mapped.clone());
         }
-        if home.role == Role::Pointwise {
+        if home.kind == Kind::Pointwise {
             home.product = home.product.or(self.carried[value.index()]);
         }
         self.compute(group, mapped, epoch);
@@ -219,7 +217,7 @@ impl Sinker<'_> {
         let maps_agree = demands.iter().all(|d| d.group != first.group || d.map == first.map);
         if !maps_agree
             || !is_injective(map, &group.extents)
-            || (is_loaded && (points != node.ty.elements() || group.role == Role::Alone))
+            || (is_loaded && (points != node.ty.elements() || group.kind == Kind::Alone))
             || self.policies[value.index()] == Policy::Early
         {
             return None;
@@ -230,14 +228,14 @@ impl Sinker<'_> {
             || (streamed > 1 && self.open_demands[first.group] >= MOST_LOADS);
         let product = self.carried[value.index()];
         let takes_product =
-            group.role == Role::Pointwise && group.product.is_none_or(|own| Some(own) == product);
+            group.kind == Kind::Pointwise && group.product.is_none_or(|own| Some(own) == product);
         let lanes = group.lanes.with(Lanes::of(self.graph, value));
         if !lanes.suit(points, group.product.or(product).is_some()) {
             return None;
         }
         // Without its product it would be a second pass over what that product had just stored.
         let needs_product = product.is_some()
-            && (is_loaded || product == Some(value) || group.role == Role::Pointwise);
+            && (is_loaded || product == Some(value) || group.kind == Kind::Pointwise);
         // Sinking keeps the operands alive in the value's place, which over a distance costs memory.
         let reader = Value::new(group.position / 4);
         let is_update = self.graph.origin(reader).phase == Phase::Update;
@@ -306,7 +304,7 @@ impl Sinker<'_> {
         let mut order = self.layouts.order(self.graph, like);
         order.retain(|axis| shape[*axis] > 1);
         let extents: Shape = order.iter().map(|&axis| shape[axis]).collect();
-        let group = self.push(Group::new(position, value, extents, Role::Pointwise));
+        let group = self.push(Group::new(position, value, extents, Kind::Pointwise));
         (group, View::of_axes(shape.len(), order.into_iter().map(Some)))
     }
 

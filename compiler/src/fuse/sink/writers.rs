@@ -1,13 +1,13 @@
 //! The groups that write a value which is not computed point by point: a reduction, a scatter, a
 //! routine's result, or a tensor that is assembled from pieces.
 
-use graphc_ir::graph::{Binary, Op, Region, View, Walk};
+use graphc_ir::graph::{Op, Region, View, Walk};
 use graphc_ir::{Shape, Value};
 
-use super::{Demand, Sinker, Slot, position};
-use crate::edit::viewed;
+use super::{Demand, Sinker, Tier, position};
+use crate::edit::{addend, viewed};
 use crate::form::Routine;
-use crate::fuse::group::{Group, How, Mapped, Role, Sink};
+use crate::fuse::group::{Group, How, Kind, Mapped, Sink};
 use crate::fuse::lanes::Lanes;
 use crate::index::margins;
 
@@ -19,22 +19,22 @@ impl Sinker<'_> {
         routine: Routine,
         operand: Value,
     ) {
-        let group = self.push(Group::new(position, value, Shape::new(), Role::Routine(routine)));
+        let group = self.push(Group::new(position, value, Shape::new(), Kind::Routine(routine)));
         self.demand(operand, Demand { group, map: None, epoch: self.epochs[value.index()] });
     }
 
-    fn add_sink(&mut self, group: usize, role: Role, source: Mapped, target: Mapped, how: How) {
+    fn add_sink(&mut self, group: usize, kind: Kind, source: Mapped, target: Mapped, how: How) {
         let epoch = self.epochs[target.value.index()];
         self.demand(source.value, Demand { group, map: Some(source.map.clone()), epoch });
         let group = &mut self.groups[group];
-        group.role = role;
+        group.kind = kind;
         group.lanes = Lanes::of_type(self.graph.dtype(source.value));
         group.sinks.push(Sink { source, target, how });
     }
 
     pub(super) fn add_writers(&mut self, value: Value) {
         let graph = self.graph;
-        let (node, at) = (&graph[value], position(value, Slot::Node));
+        let (node, at) = (&graph[value], position(value, Tier::Node));
         let operand = node.operands[0];
         let (dtype, count) = (graph.dtype(operand), node.ty.elements());
         match &node.op {
@@ -44,10 +44,10 @@ impl Sinker<'_> {
                 let to_result = (0..map.start.len())
                     .map(|axis| (!axes.contains(&axis)).then(|| kept.next()).flatten());
                 let target = View::of_axes(node.ty.rank(), to_result).then(&map);
-                let role = Role::Reduces(target.walks.iter().map(Option::is_none).collect());
+                let reduces = Kind::Reduces(target.walks.iter().map(Option::is_none).collect());
                 let (source, target) =
                     (Mapped { value: operand, map }, Mapped { value, map: target });
-                self.add_sink(group, role, source, target, How::Reduce(*kind));
+                self.add_sink(group, reduces, source, target, How::Reduce(*kind));
             }
             &Op::Cumulative { kind, axis } => {
                 let (group, map) = self.open(at, value, &node.ty.shape, value);
@@ -58,17 +58,17 @@ impl Sinker<'_> {
                 );
                 self.add_sink(
                     group,
-                    Role::Alone,
+                    Kind::Alone,
                     Mapped { value: operand, map: map.clone() },
                     Mapped { value, map },
                     how,
                 );
             }
             &Op::Scatter { axis, combine } => {
-                self.add_base(position(value, Slot::Node), value);
+                self.add_base(position(value, Tier::Node), value);
                 let (index, updates) = (node.operands[1], node.operands[2]);
                 let (group, map) =
-                    self.open(position(value, Slot::Piece), value, graph.shape(updates), updates);
+                    self.open(position(value, Tier::Piece), value, graph.shape(updates), updates);
                 let epoch = self.epochs[value.index()];
                 self.demand(index, Demand { group, map: Some(map.clone()), epoch });
                 let how = How::Scatter {
@@ -78,7 +78,7 @@ impl Sinker<'_> {
                 };
                 self.add_sink(
                     group,
-                    Role::Alone,
+                    Kind::Alone,
                     Mapped { value: updates, map: map.clone() },
                     Mapped { value, map },
                     how,
@@ -117,7 +117,7 @@ impl Sinker<'_> {
         let (group, map) = self.open(at, value, graph.shape(value), value);
         self.add_sink(
             group,
-            Role::Alone,
+            Kind::Alone,
             Mapped { value: base, map: map.clone() },
             Mapped { value, map },
             How::Write,
@@ -131,13 +131,12 @@ impl Sinker<'_> {
         let covered: usize = pieces().map(|(_, piece)| graph[piece].ty.elements()).sum();
         let is_one_block = matches!(regions, [only] if only.step.iter().all(|&step| step == 1));
         if covered < node.ty.elements() && !(is_one_block && self.is_fill(base)) {
-            self.add_base(position(value, Slot::Base), value);
+            self.add_base(position(value, Tier::Base), value);
             for (region, piece) in pieces() {
-                let (piece, how) = self
-                    .addend(base, region, piece)
+                let (piece, how) = addend(graph, base, region, piece)
                     .map_or((piece, How::Replace), |x| (x, How::Add));
-                let role = if matches!(how, How::Add) { Role::Alone } else { Role::Pointwise };
-                self.add_piece(position(value, Slot::Piece), value, region, piece, role, how);
+                let kind = if matches!(how, How::Add) { Kind::Alone } else { Kind::Pointwise };
+                self.add_piece(position(value, Tier::Piece), value, region, piece, kind, how);
             }
             return;
         }
@@ -147,13 +146,13 @@ impl Sinker<'_> {
             let is_fresh = self.epochs[source.index()] == self.epochs[value.index()]
                 && !matches!(graph[source].op, Op::Slot(_) | Op::Literal(_) | Op::Fill(_))
                 && regions.len() > 1;
-            let at = position(if is_fresh { source } else { value }, Slot::Check);
+            let at = position(if is_fresh { source } else { value }, Tier::Check);
             self.add_piece(
-                at.min(position(value, Slot::Piece)),
+                at.min(position(value, Tier::Piece)),
                 value,
                 region,
                 piece,
-                Role::Pointwise,
+                Kind::Pointwise,
                 How::Write,
             );
         }
@@ -168,12 +167,12 @@ impl Sinker<'_> {
         value: Value,
         region: &Region,
         piece: Value,
-        role: Role,
+        kind: Kind,
         how: How,
     ) {
         let (group, map) = self.open(at, value, self.graph.shape(piece), value);
         let target = Mapped { value, map: region.view().then(&map) };
-        self.add_sink(group, role, Mapped { value: piece, map }, target, how);
+        self.add_sink(group, kind, Mapped { value: piece, map }, target, how);
     }
 
     /// Fills what lies around the one piece of `value`. Margins of one shape share a group.
@@ -186,29 +185,12 @@ impl Sinker<'_> {
         {
             let (group, map) = match last.take() {
                 Some((same, group, map)) if same == shape => (group, map),
-                _ => self.open(position(value, Slot::Base), value, &shape, value),
+                _ => self.open(position(value, Tier::Base), value, &shape, value),
             };
             let target = Mapped { value, map: Region::dense(&start).view().then(&map) };
             let source = Mapped { value: node.operands[0], map: target.map.clone() };
-            self.add_sink(group, Role::Alone, source, target, How::Write);
+            self.add_sink(group, Kind::Alone, source, target, How::Write);
             last = Some((shape, group, map));
         }
-    }
-
-    /// `x`, if `piece` is `x` added to what `base` holds in `region`.
-    fn addend(&self, base: Value, region: &Region, piece: Value) -> Option<Value> {
-        let node = &self.graph[piece];
-        let is_below = |&operand: &Value| match &self.graph[operand].op {
-            Op::View(view) => {
-                let own = region.view();
-                let mut walks = view.walks.iter().zip(&own.walks).zip(&node.ty.shape);
-                self.graph[operand].operands[0] == base
-                    && view.start == own.start
-                    && walks.all(|((walk, own), &extent)| extent == 1 || walk == own)
-            }
-            _ => false,
-        };
-        let below = node.operands.iter().position(is_below);
-        below.filter(|_| node.op == Op::Binary(Binary::Add)).map(|below| node.operands[1 - below])
     }
 }

@@ -32,7 +32,6 @@ pub fn of_operand<'t>(node: &Node, position: usize, y: Term<'t>, g: Term<'t>) ->
             g.assemble(regions.iter().enumerate().map(cleared))
         }
         Op::Assemble(regions) => g.view(regions[position - 1].view(), &x.shape()),
-        Op::Again => g,
         Op::Einsum(labels) => {
             let Einsum { left, right, result } = &**labels;
             match position {
@@ -60,7 +59,7 @@ pub fn of_operand<'t>(node: &Node, position: usize, y: Term<'t>, g: Term<'t>) ->
             return None;
         }
         Op::Compare(_) | Op::Argsort { .. } => return None,
-        Op::MulAdd | Op::AllReduce => unreachable!("no pass reaches {}", node.op),
+        Op::MulAdd | Op::Copy | Op::AllReduce => unreachable!("no pass reaches {}", node.op),
     })
 }
 

@@ -80,7 +80,7 @@ pub(super) fn pack_arena(blocks: &[Block]) -> Packing {
     let slack = bound / CLOSE_ENOUGH;
     packer.try_greedy(bound + slack, RETRIES);
     for goal in [bound + slack, bound + 4 * slack, bound + 12 * slack] {
-        // Crumbs multiply the search's choices, and nearly always fit in the gaps afterwards.
+        // Tiny blocks multiply the search's choices, and nearly always fit in the gaps afterwards.
         packer.try_search(goal, slack / 4, ARENA_WORK / 3);
     }
     packer.best
@@ -120,13 +120,13 @@ impl Packer {
         }
     }
 
-    /// Searches for a placement of the blocks larger than `crumb`, and fits the others around it.
-    fn try_search(&mut self, goal: usize, crumb: usize, work: u64) {
+    /// Searches for a placement of the blocks larger than `tiny`, and fits the others around it.
+    fn try_search(&mut self, goal: usize, tiny: usize, work: u64) {
         let Some(conflicts) = self.conflicts.as_ref().filter(|_| self.best.height > goal) else {
             return;
         };
         let by_size = greedy::by_size(&self.blocks);
-        let large = by_size.partition_point(|&index| self.blocks[index].size > crumb);
+        let large = by_size.partition_point(|&index| self.blocks[index].size > tiny);
         let (large, small) = by_size.split_at(large.min(search::MOST_BLOCKS));
         let chosen: Vec<Block> = large.iter().map(|&index| self.blocks[index]).collect();
         if let Some(found) = search::search(&renumbered(&chosen), goal, work) {

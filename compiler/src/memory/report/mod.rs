@@ -11,8 +11,9 @@ use rustc_hash::FxHashMap;
 
 use self::reason::Readers;
 pub use self::reason::Reason;
-use super::liveness::Liveness;
-use super::{Plan, aligned, flops};
+use super::lifetimes::Lifetimes;
+use super::{Plan, aligned};
+use crate::cost::flops;
 use crate::form::BufferId;
 
 /// How many buffers the error for a missed budget lists.
@@ -78,13 +79,13 @@ pub struct Line {
 
 pub fn report(graph: &Graph, plan: &Plan) -> Report {
     let Plan { stages, placement, .. } = plan;
-    let Liveness { lives, tenancies } = Liveness::new(stages);
+    let Lifetimes { lives, allocations } = Lifetimes::new(stages);
     let mut changes = vec![(0, 0); stages.stages.len() + 2];
     let mut in_place = vec![false; lives.len()];
-    for tenancy in &tenancies {
-        changes[tenancy.block.lower].0 += tenancy.block.size;
-        changes[tenancy.block.upper].1 += tenancy.block.size;
-        tenancy.buffers[1..].iter().for_each(|heir| in_place[heir.index()] = true);
+    for allocation in &allocations {
+        changes[allocation.block.lower].0 += allocation.block.size;
+        changes[allocation.block.upper].1 += allocation.block.size;
+        allocation.buffers[1..].iter().for_each(|later| in_place[later.index()] = true);
     }
     let mut live_bytes = 0;
     let stage_reports: Vec<_> = (stages.stages.iter().zip(changes))
@@ -112,6 +113,8 @@ pub fn report(graph: &Graph, plan: &Plan) -> Report {
             bytes: buffer.bytes,
             ty: if reason == Reason::Scratch {
                 String::new()
+            } else if buffer.bytes < graph[buffer.value].ty.bytes() {
+                format!("a tile of {}", graph[buffer.value].ty)
             } else {
                 graph[buffer.value].ty.to_string()
             },
@@ -120,7 +123,7 @@ pub fn report(graph: &Graph, plan: &Plan) -> Report {
             dies: life.last,
             last_reader: readers.last[index].map(|k| Source::of(graph, stages.kernels[k].value)),
             reason,
-            recomputed: plan.recomputed.contains(&index),
+            recomputed: buffer.is_recomputed,
             in_place: in_place[index],
         });
     }
@@ -151,7 +154,7 @@ impl Report {
         alive
     }
 
-    pub(super) fn describe_peak(&self) -> String {
+    pub(crate) fn describe_peak(&self) -> String {
         let alive = self.peak_buffers();
         let mut text = String::from("alive at its peak:");
         for buffer in alive.iter().take(BUFFERS_DESCRIBED) {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 use crate::form::{BufferId, Stages};
 use crate::memory::Plan;
-use crate::memory::liveness::Life;
+use crate::memory::lifetimes::Life;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reason {
@@ -79,7 +79,7 @@ impl<'a> Readers<'a> {
             return Reason::Scratch;
         };
         let reader = &stages.kernels[reader];
-        let is_recomputed = |buffer: BufferId| self.plan.recomputed.contains(&buffer.index());
+        let is_recomputed = |buffer: BufferId| stages.buffers[buffer.index()].is_recomputed;
         if reader.writes().any(is_recomputed) {
             return if is_recomputed(buffer) { Reason::Temporary } else { Reason::Checkpoint };
         }

@@ -8,8 +8,10 @@ use std::collections::VecDeque;
 use petgraph::Direction;
 use smallvec::SmallVec;
 
-use super::dependencies::Node;
+use super::dependencies::Event;
 use super::{Order, Problem, positions};
+use crate::form::BufferId;
+use crate::memory::Live;
 
 /// The most kernels that are moved together.
 const GROUP_KERNELS: usize = 12;
@@ -40,7 +42,7 @@ pub fn hoist(problem: &Problem, order: &Order, onward: Direction) -> Vec<usize> 
 }
 
 struct Walk<'a> {
-    problem: &'a Problem,
+    problem: &'a Problem<'a>,
     onward: Direction,
     /// No move may bring more than this alive.
     ceiling: usize,
@@ -49,47 +51,28 @@ struct Walk<'a> {
     /// For each node, how many others it still waits for.
     waiting: Vec<usize>,
     done: Vec<bool>,
-    /// For each buffer, the users that have not run.
-    users_left: Vec<usize>,
-    is_alive: Vec<bool>,
-    live_bytes: usize,
+    live: Live,
     chances: VecDeque<Chance>,
     order: Vec<usize>,
 }
 
 enum Chance {
     Run(usize),
-    Free(usize),
+    Free(BufferId),
 }
 
 impl<'a> Walk<'a> {
-    fn new(problem: &'a Problem, nodes: &[usize], onward: Direction, ceiling: usize) -> Self {
-        let mut walk = Self {
+    fn new(problem: &'a Problem<'a>, nodes: &[usize], onward: Direction, ceiling: usize) -> Self {
+        Self {
             problem,
             onward,
             ceiling,
             positions: positions(nodes),
             waiting: problem.dependencies.degrees(onward.opposite()),
             done: vec![false; nodes.len()],
-            users_left: problem.users.iter().map(Vec::len).collect(),
-            is_alive: vec![false; problem.users.len()],
-            live_bytes: 0,
+            live: problem.start(onward),
             chances: VecDeque::new(),
             order: Vec::with_capacity(nodes.len()),
-        };
-        // The caller is an output's last user.
-        for &output in &problem.footprints.outputs {
-            match onward {
-                Direction::Outgoing => walk.users_left[output] += 1,
-                Direction::Incoming => walk.revive(output),
-            }
-        }
-        walk
-    }
-
-    fn revive(&mut self, buffer: usize) {
-        if !std::mem::replace(&mut self.is_alive[buffer], true) {
-            self.live_bytes += self.problem.footprints.sizes[buffer];
         }
     }
 
@@ -97,13 +80,10 @@ impl<'a> Walk<'a> {
         let Problem { dependencies, footprints, .. } = self.problem;
         self.done[node] = true;
         self.order.push(node);
-        for &buffer in footprints.touched(node) {
-            self.revive(buffer);
-            self.users_left[buffer] -= 1;
-            match self.users_left[buffer] {
-                0 => self.live_bytes -= footprints.sizes[buffer],
-                1..=USERS_LEFT => self.chances.push_back(Chance::Free(buffer)),
-                _ => {}
+        for &buffer in &footprints[node].touched {
+            self.live.touch(buffer);
+            if (1..=USERS_LEFT).contains(&self.live.get(buffer).uses_left) {
+                self.chances.push_back(Chance::Free(buffer));
             }
         }
         for next in dependencies.neighbors(node, self.onward) {
@@ -125,24 +105,26 @@ impl<'a> Walk<'a> {
     }
 
     fn consider_node(&mut self, node: usize) {
-        let touched = self.problem.footprints.touched(node);
+        let touched = &self.problem.footprints[node].touched;
         let runs_now = match self.problem.dependencies.node(node) {
-            Node::Written | Node::Released(_) => true,
-            Node::Check => self.onward == Direction::Outgoing,
-            Node::Kernel => touched.iter().any(|&id| self.is_alive[id]) && self.pays(&[node]),
+            Event::Written | Event::Released(_) => true,
+            Event::Check => self.onward == Direction::Outgoing,
+            Event::Kernel => {
+                touched.iter().any(|&id| self.live.get(id).is_born) && self.pays(&[node])
+            }
         };
         if runs_now {
             return self.run(node);
         }
         for &buffer in touched {
-            if self.is_alive[buffer] {
+            if self.live.get(buffer).is_born {
                 self.consider_freeing(buffer);
             }
         }
     }
 
-    fn consider_freeing(&mut self, buffer: usize) {
-        if (1..=USERS_LEFT).contains(&self.users_left[buffer])
+    fn consider_freeing(&mut self, buffer: BufferId) {
+        if (1..=USERS_LEFT).contains(&self.live.get(buffer).uses_left)
             && let Some(group) = self.group_that_frees(buffer)
             && self.pays(&group)
         {
@@ -151,7 +133,7 @@ impl<'a> Walk<'a> {
     }
 
     /// The buffer's remaining users and all that they wait for, if those are few.
-    fn group_that_frees(&self, buffer: usize) -> Option<Group> {
+    fn group_that_frees(&self, buffer: BufferId) -> Option<Group> {
         let users = &self.problem.users[buffer];
         if users.len() > GROUP_EDGES {
             return None;
@@ -179,34 +161,8 @@ impl<'a> Walk<'a> {
 
     /// Whether running the group now leaves no more alive than there is.
     fn pays(&mut self, group: &[usize]) -> bool {
-        let footprints = &self.problem.footprints;
-        let mut born = SmallVec::<[usize; 16]>::new();
-        let (mut live, mut peak) = (self.live_bytes, 0);
-        for &node in group {
-            let (earlier, mut freed) = (born.len(), 0);
-            for &buffer in footprints.touched(node) {
-                if !std::mem::replace(&mut self.is_alive[buffer], true) {
-                    born.push(buffer);
-                    live += footprints.sizes[buffer];
-                }
-                self.users_left[buffer] -= 1;
-                if self.users_left[buffer] == 0 {
-                    freed += footprints.sizes[buffer];
-                }
-            }
-            let starts = |buffer| born[earlier..].contains(&buffer);
-            let ends = |buffer: usize| self.users_left[buffer] == 0;
-            let reused = match self.onward {
-                Direction::Outgoing => footprints.reused(node, starts, ends),
-                Direction::Incoming => footprints.reused(node, ends, starts),
-            };
-            peak = peak.max(live - reused);
-            live -= freed;
-        }
-        born.into_iter().for_each(|buffer| self.is_alive[buffer] = false);
-        for &node in group {
-            footprints.touched(node).iter().for_each(|&buffer| self.users_left[buffer] += 1);
-        }
-        live <= self.live_bytes && peak <= self.ceiling
+        let (peak, after) =
+            self.live.try_out(group.iter().map(|&node| &self.problem.footprints[node]));
+        after <= self.live.bytes && peak <= self.ceiling
     }
 }

@@ -8,12 +8,12 @@ mod hoist;
 mod starts;
 mod updates;
 
+use cranelift::codegen::entity::SecondaryMap;
 use petgraph::Direction;
 
 use self::dependencies::Dependencies;
-pub(super) use self::updates::resolve as resolve_updates;
-use super::footprint::Footprints;
-use crate::form::Kernels;
+use super::live::{Footprint, Live};
+use crate::form::{BufferId, Kernels};
 
 /// Peaks count as equal when they differ by less than one part in this many.
 const PEAK_TOLERANCE: usize = 64;
@@ -37,19 +37,20 @@ pub fn schedule(kernels: Kernels) -> Kernels {
 }
 
 fn ordered(mut kernels: Kernels) -> (Score, Kernels) {
-    let problem = Problem::new(&kernels);
-    let best = problem.search();
+    let best = Problem::new(&kernels).search();
     let mut unordered: Vec<_> = kernels.kernels.into_iter().map(Some).collect();
     kernels.kernels =
         best.nodes.iter().filter_map(|&node| unordered.get_mut(node)?.take()).collect();
     (best.score, kernels)
 }
 
-struct Problem {
+struct Problem<'a> {
+    step: &'a Kernels,
     dependencies: Dependencies,
-    footprints: Footprints,
-    /// For each buffer, the kernels that touch it.
-    users: Vec<Vec<usize>>,
+    /// For each node of `dependencies`.
+    footprints: Vec<Footprint>,
+    /// The kernels that touch each buffer.
+    users: SecondaryMap<BufferId, Vec<usize>>,
 }
 
 /// The nodes of the dependency graph, in an order that can run.
@@ -72,26 +73,31 @@ impl Score {
     }
 }
 
-impl Problem {
-    fn new(kernels: &Kernels) -> Self {
-        let footprints = Footprints::new(kernels);
-        let mut users = vec![Vec::new(); kernels.buffers.len()];
-        for kernel in 0..kernels.kernels.len() {
-            footprints.touched(kernel).iter().for_each(|&buffer| users[buffer].push(kernel));
+impl<'a> Problem<'a> {
+    fn new(step: &'a Kernels) -> Self {
+        let (dependencies, mut footprints) = (Dependencies::new(step), Footprint::of_each(step));
+        footprints.resize_with(dependencies.len(), Footprint::default);
+        let mut users = SecondaryMap::<_, Vec<_>>::new();
+        for (kernel, footprint) in footprints.iter().enumerate() {
+            footprint.touched.iter().for_each(|&buffer| users[buffer].push(kernel));
         }
-        Self { dependencies: Dependencies::new(kernels), footprints, users }
+        Self { step, dependencies, footprints, users }
+    }
+
+    fn start(&self, onward: Direction) -> Live {
+        Live::new(self.step, &self.footprints, onward == Direction::Incoming)
     }
 
     fn search(&self) -> Order {
-        let mut best = self.improved(self.dependencies.written_order().0);
+        let mut best = self.improved(self.dependencies.written_order());
         let mut lowest = best.score;
         let mut tries = (SEARCH_KERNELS / best.nodes.len().max(1)).max(2);
         for round in 0..ROUNDS {
             let before = lowest;
             let base = best.nodes.clone();
             let deepest = (round == 0).then(|| starts::deepest_first(&self.dependencies, &base));
-            let summits = starts::summits(&best.live_bytes).into_iter();
-            let lazy = summits.map(|summit| starts::on_demand(&self.dependencies, &base, summit));
+            let peaks = starts::peaks(&best.live_bytes).into_iter();
+            let lazy = peaks.map(|peak| starts::on_demand(&self.dependencies, &base, peak));
             for start in deepest.into_iter().chain(lazy).take(tries) {
                 tries -= 1;
                 let order = self.improved(start);
@@ -119,13 +125,15 @@ impl Problem {
     }
 
     fn measure(&self, nodes: Vec<usize>) -> Order {
-        let live_bytes = self.footprints.live_bytes(&nodes);
+        let mut live = self.start(Direction::Outgoing);
+        let live_bytes: Vec<_> =
+            nodes.iter().map(|&node| live.run(&self.footprints[node])).collect();
         let mut cold = 0;
-        let mut warm: &[usize] = &[];
-        for touched in nodes.iter().map(|&node| self.footprints.touched(node)) {
+        let mut warm: &[BufferId] = &[];
+        for touched in nodes.iter().map(|&node| &self.footprints[node].touched) {
             if !touched.is_empty() {
                 let fresh = touched.iter().filter(|buffer| warm.binary_search(buffer).is_err());
-                cold += fresh.map(|&buffer| self.footprints.sizes[buffer]).sum::<usize>();
+                cold += fresh.map(|&buffer| live.get(buffer).bytes).sum::<usize>();
                 warm = touched;
             }
         }

@@ -4,12 +4,14 @@
 use std::cmp::Reverse;
 
 use petgraph::Direction::{Incoming, Outgoing};
+use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::visit::{Dfs, DfsPostOrder, Reversed, Walker};
 
-use super::dependencies::{Dependencies, Node};
+use super::dependencies::{Dependencies, Event};
 use super::positions;
 
-/// How many places of an order [`summits`] gives at most.
-const SUMMITS: usize = 5;
+/// How many places of an order [`peaks`] gives at most.
+const PEAKS: usize = 5;
 
 /// Depth first from the results, taking the operand with the longest history first.
 pub fn deepest_first(dependencies: &Dependencies, order: &[usize]) -> Vec<usize> {
@@ -19,48 +21,40 @@ pub fn deepest_first(dependencies: &Dependencies, order: &[usize]) -> Vec<usize>
         depths[node] = before.max().unwrap_or(0);
     }
     let is_root = |&node: &usize| {
-        dependencies.node(node) == Node::Check
+        dependencies.node(node) == Event::Check
             || dependencies.neighbors(node, Outgoing).next().is_none()
     };
-    let mut stack: Vec<_> =
-        order.iter().copied().filter(is_root).map(|root| (root, false)).collect();
-    stack.sort_by_key(|&(root, _)| (dependencies.node(root) == Node::Check, depths[root]));
-
-    let mut seen = vec![false; order.len()];
-    let mut result = Vec::with_capacity(order.len());
-    while let Some((node, is_ready)) = stack.pop() {
-        if is_ready {
-            result.push(node);
-        } else if !std::mem::replace(&mut seen[node], true) {
-            stack.push((node, true));
-            let start = stack.len();
-            let before = dependencies.neighbors(node, Incoming).filter(|&before| !seen[before]);
-            stack.extend(before.map(|before| (before, false)));
-            stack[start..].sort_by_key(|&(before, _)| (depths[before], Reverse(before)));
-        }
+    // petgraph follows a node's edges in the order that they were added.
+    let mut needs = DiGraph::<(), ()>::with_capacity(order.len() + 1, 0);
+    (0..=order.len()).for_each(|_| _ = needs.add_node(()));
+    let mut link = |node: usize, needed: Vec<usize>| {
+        needed
+            .into_iter()
+            .for_each(|x| _ = needs.add_edge(NodeIndex::new(node), NodeIndex::new(x), ()))
+    };
+    for &node in order {
+        let mut before: Vec<_> = dependencies.neighbors(node, Incoming).collect();
+        before.sort_by_key(|&before| (Reverse(depths[before]), before));
+        link(node, before);
     }
-    result
+    let mut roots: Vec<_> = order.iter().copied().rev().filter(is_root).collect();
+    roots.sort_by_key(|&root| Reverse((dependencies.node(root) == Event::Check, depths[root])));
+    link(order.len(), roots);
+    let walk = DfsPostOrder::new(&needs, NodeIndex::new(order.len())).iter(&needs);
+    walk.map(NodeIndex::index).take(order.len()).collect()
 }
 
 /// Keeps `order` from position `start` on, and runs what came before only when it is needed.
 pub fn on_demand(dependencies: &Dependencies, order: &[usize], start: usize) -> Vec<usize> {
     let positions = positions(order);
     let (early, late) = order.split_at(start);
-    let checks = early.iter().filter(|&&node| dependencies.node(node) == Node::Check);
-    let mut seen = vec![false; order.len()];
-    let mut result = Vec::with_capacity(order.len());
+    let checks = early.iter().filter(|&&node| dependencies.node(node) == Event::Check);
+    let needs = Reversed(&dependencies.graph);
+    let (mut walk, mut result) = (Dfs::empty(needs), Vec::with_capacity(order.len()));
     for &root in checks.chain(late).chain(early) {
-        if std::mem::replace(&mut seen[root], true) {
-            continue;
-        }
         let first = result.len();
-        result.push(root);
-        let mut next = first;
-        while let Some(&node) = result.get(next) {
-            next += 1;
-            let before = dependencies.neighbors(node, Incoming);
-            result.extend(before.filter(|&before| !std::mem::replace(&mut seen[before], true)));
-        }
+        walk.move_to(NodeIndex::new(root));
+        result.extend((&mut walk).iter(needs).map(NodeIndex::index));
         result[first..].sort_unstable_by_key(|&node| positions[node]);
     }
     result
@@ -68,7 +62,7 @@ pub fn on_demand(dependencies: &Dependencies, order: &[usize], start: usize) -> 
 
 /// The places where the live bytes start to fall for a while, which is where backward passes begin.
 /// Those with the deepest fall come first.
-pub fn summits(live_bytes: &[usize]) -> Vec<usize> {
+pub fn peaks(live_bytes: &[usize]) -> Vec<usize> {
     let noise = live_bytes.iter().max().map_or(0, |peak| peak / 16);
     // Each hill's place and how far it falls.
     let mut hills: Vec<(usize, usize)> = Vec::new();
@@ -89,5 +83,5 @@ pub fn summits(live_bytes: &[usize]) -> Vec<usize> {
         }
     }
     hills.sort_by_key(|&(_, fall)| Reverse(fall));
-    hills.into_iter().take(SUMMITS).map(|(place, _)| place).collect()
+    hills.into_iter().take(PEAKS).map(|(place, _)| place).collect()
 }

@@ -3,9 +3,9 @@
 use graphc_ir::graph::SlotId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::dependencies::{Dependencies, Node};
+use super::dependencies::{Dependencies, Event};
 use super::{Problem, positions};
-use crate::form::{Arg, Buffer, BufferId, Home, Kernel, Kernels, Routine, Work};
+use crate::form::{Buffer, BufferId, Home, Kernels};
 use crate::memory::may_overwrite;
 use crate::memory::uses::Uses;
 
@@ -16,7 +16,7 @@ const SHORT_WAIT: usize = 16;
 pub fn possible_in_place(kernels: &Kernels) -> Vec<bool> {
     let uses = Uses::of(kernels);
     let is_safe = |&(slot, new): &(SlotId, BufferId)| {
-        let Uses { writers, amenders, .. } = &uses[new.index()];
+        let Uses { writers, amenders, .. } = &uses[new];
         let mut all = writers.iter().chain(amenders);
         !writers.is_empty()
             && all.all(|&index| {
@@ -26,8 +26,8 @@ pub fn possible_in_place(kernels: &Kernels) -> Vec<bool> {
             })
     };
     let safe: Vec<bool> = kernels.updates.iter().map(is_safe).collect();
-    let (_, cyclic) = Dependencies::new(&resolve(kernels.clone(), &safe)).written_order();
-    let cyclic: FxHashSet<_> = cyclic.into_iter().collect();
+    let cyclic: FxHashSet<_> =
+        Dependencies::new(&resolve(kernels.clone(), &safe)).cyclic_slots().collect();
     let updates = kernels.updates.iter().zip(safe);
     updates.map(|((slot, _), safe)| safe && !cyclic.contains(slot)).collect()
 }
@@ -39,7 +39,7 @@ pub fn give_up_long_waits(kernels: &Kernels, direct: &mut [bool]) -> bool {
     let arena_bytes = |id: BufferId| kernels.buffers[id.index()].arena_bytes();
     let mut holders = FxHashMap::default();
     for (update, &(slot, new)) in kernels.updates.iter().enumerate() {
-        if let (true, &[writer]) = (direct[update], &uses[new.index()].writers[..]) {
+        if let (true, &[writer]) = (direct[update], &uses[new].writers[..]) {
             let held: usize = kernels.kernels[writer].reads().map(arena_bytes).sum();
             if held > 2 * arena_bytes(new) {
                 holders.insert(slot, (update, writer));
@@ -52,12 +52,13 @@ pub fn give_up_long_waits(kernels: &Kernels, direct: &mut [bool]) -> bool {
 
     let mut free = direct.to_vec();
     holders.values().for_each(|&(update, _)| free[update] = false);
-    let problem = Problem::new(&resolve(kernels.clone(), &free));
-    let order = problem.improved(problem.dependencies.written_order().0).nodes;
+    let impatient = resolve(kernels.clone(), &free);
+    let problem = Problem::new(&impatient);
+    let order = problem.improved(problem.dependencies.written_order()).nodes;
     let positions = positions(&order);
     let mut changed = false;
     for &node in &order {
-        if let Node::Released(slot) = problem.dependencies.node(node)
+        if let Event::Released(slot) = problem.dependencies.node(node)
             && let Some(&(update, writer)) = holders.get(&slot)
         {
             let awaited = problem.dependencies.neighbors(node, petgraph::Direction::Incoming);
@@ -74,20 +75,12 @@ pub fn give_up_long_waits(kernels: &Kernels, direct: &mut [bool]) -> bool {
 /// Moves each direct update into its variable, and copies the others there at the end.
 pub fn resolve(mut kernels: Kernels, direct: &[bool]) -> Kernels {
     for ((slot, new), &direct) in std::mem::take(&mut kernels.updates).into_iter().zip(direct) {
-        let Buffer { bytes, value, .. } = kernels.buffers[new.index()];
+        let in_slot = Buffer { home: Home::Slot(slot), ..kernels.buffers[new.index()].clone() };
         if direct {
-            kernels.buffers[new.index()].home = Home::Slot(slot);
-        } else if bytes > 0 {
-            let variable = BufferId::new(kernels.buffers.len());
-            kernels.buffers.push(Buffer { bytes, home: Home::Slot(slot), value });
-            kernels.kernels.push(Kernel {
-                work: Work::Routine(Routine::Copy { bytes }),
-                args: vec![
-                    Arg::Read { buffer: new, offset: 0 },
-                    Arg::Write { buffer: variable, offset: 0 },
-                ],
-                value,
-            });
+            kernels.buffers[new.index()] = in_slot;
+        } else if in_slot.bytes > 0 {
+            let variable = kernels.add_buffer(in_slot);
+            kernels.add_copy(new, variable);
         }
     }
     kernels

@@ -16,10 +16,12 @@
 //!    one is written, the other only read, and each element is read before it is replaced whatever
 //!    the threads do: see [`touch::replaces_safely`].
 //! 4. No variable is written before the last check, so a failed step changes none.
+//! 5. Inside a stage's scratch buffer, the same holds for each task's blocks: see [`scratch`].
 //!
 //! By induction over the stages, 2 and 3 give each read the bytes that it would have had. What is
 //! taken on trust is that the calls compute their kernel, with each element stored by one call.
 
+mod scratch;
 #[cfg(test)]
 mod tests;
 mod touch;
@@ -31,6 +33,7 @@ use graphc_ir::graph::SlotId;
 use self::touch::Touch;
 use super::{ALIGNMENT, Placement};
 use crate::form::{BufferId, Callee, Home, Routine, Stage, Stages};
+use crate::{Isa, nest};
 
 /// What is wrong with a plan, and in which stage. The end of the step counts as a stage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -58,10 +61,11 @@ pub enum FaultKind {
     LateCheck,
 }
 
-pub fn verify(stages: &Stages, placement: &Placement) -> Result<(), Fault> {
+pub fn verify(stages: &Stages, placement: &Placement, isa: Isa) -> Result<(), Fault> {
+    let scratch: Vec<_> = stages.nests.iter().map(|nest| nest::scratch_bytes(nest, isa)).collect();
     let at = |stage| move |kind| Fault { stage, kind };
     let touches = (stages.stages.iter().enumerate())
-        .map(|(index, stage)| touch::of_stage(stage, &stages.nests).map_err(at(index)))
+        .map(|(index, stage)| touch::of_stage(stage, &stages.nests, &scratch).map_err(at(index)))
         .collect::<Result<Vec<_>, _>>()?;
     let mut memory = Memory::new(stages, placement, &touches);
     for (index, (stage, touches)) in stages.stages.iter().zip(&touches).enumerate() {
@@ -136,6 +140,7 @@ impl<'a> Memory<'a> {
         match buffer.home {
             Home::Slot(slot) => whole(Space::Slot(slot)),
             Home::Constant(_) => whole(Space::Constant(id)),
+            Home::Within { .. } => Err(FaultKind::Unplaced(id)),
             Home::Arena => {
                 let start = self.placement.offsets.get(id.index()).copied().flatten();
                 let start = start.filter(|start| start % ALIGNMENT == 0);
@@ -164,6 +169,10 @@ impl<'a> Memory<'a> {
             if !touch.is_within(self.stages.buffers[buffer.index()].bytes) {
                 return Err(FaultKind::OutOfBounds(buffer));
             }
+            if let Home::Within { parent, .. } = self.stages.buffers[buffer.index()].home {
+                used.insert((self.extent(parent)?, parent), true);
+                continue;
+            }
             let is_written = used.entry((self.extent(buffer)?, buffer)).or_default();
             *is_written |= touch.writes;
             if !*is_written {
@@ -172,6 +181,7 @@ impl<'a> Memory<'a> {
         }
         let used: Vec<_> = used.into_iter().collect();
         check_overlaps(&used, touches)?;
+        scratch::check(&self.stages.buffers, touches)?;
 
         for &((extent, buffer), is_written) in &used {
             self.variable_written |= is_written && extent.space != Space::Arena;

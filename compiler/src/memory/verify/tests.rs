@@ -3,7 +3,7 @@
 use super::{FaultKind, verify};
 use crate::form::{BufferId, Callee, Home, Routine};
 use crate::memory::Plan;
-use crate::memory::liveness::Liveness;
+use crate::memory::lifetimes::Lifetimes;
 use crate::tests::planned;
 
 const TRAINING: &str = "
@@ -19,13 +19,13 @@ const TRAINING: &str = "
     output loss = loss";
 
 fn fault(plan: &Plan) -> Option<FaultKind> {
-    verify(&plan.stages, &plan.placement).err().map(|fault| fault.kind)
+    verify(&plan.stages, &plan.placement, crate::Isa::Avx2).err().map(|fault| fault.kind)
 }
 
 #[test]
 fn any_two_buffers_that_are_alive_together_may_not_overlap() {
     let sound = planned(TRAINING, 2).plan;
-    let lives = Liveness::new(&sound.stages).lives;
+    let lives = Lifetimes::new(&sound.stages).lives;
     let lives: Vec<_> =
         lives.iter().enumerate().filter_map(|(id, life)| Some((id, (*life)?))).collect();
     let mut tried = 0;

@@ -17,9 +17,10 @@ pub struct Touch {
     /// Each point of the call uses the pattern's element for that point, once, and no other.
     pointwise: bool,
     pattern: Pattern,
+    pub task: usize,
     /// Counted through the whole stage.
-    run: usize,
-    call: usize,
+    pub run: usize,
+    pub call: usize,
     /// How often the run repeats, and how many bytes the pattern moves each time.
     repeat: (usize, i128),
 }
@@ -109,13 +110,19 @@ pub fn replaces_safely(written: BufferId, read: BufferId, touches: &[Touch]) -> 
     })
 }
 
-/// In the order of the calls, and within a call the reads first.
-pub fn of_stage(stage: &Stage, nests: &[Arc<Nest>]) -> Result<Vec<Touch>, FaultKind> {
+/// In the order of the calls, and within a call the reads first. `scratch` has the bytes of working
+/// memory that each nest uses.
+pub fn of_stage(
+    stage: &Stage,
+    nests: &[Arc<Nest>],
+    scratch: &[usize],
+) -> Result<Vec<Touch>, FaultKind> {
     let mut touches = Vec::new();
-    let runs = stage.tasks.iter().flat_map(|task| &task.runs).filter(|run| run.repeat > 0);
-    for (run_index, run) in runs.enumerate() {
+    let tasks = stage.tasks.iter().enumerate();
+    let runs = tasks.flat_map(|(index, task)| task.runs.iter().map(move |run| (index, run)));
+    for (run_index, (task, run)) in runs.filter(|(_, run)| run.repeat > 0).enumerate() {
         for (call_index, call) in run.calls.iter().enumerate() {
-            for Use { operand, writes, pointwise, element, axes } in uses(call, nests)? {
+            for Use { operand, writes, pointwise, element, axes } in uses(call, nests, scratch)? {
                 let Some(&Operand { buffer: Some(buffer), offset, stride }) =
                     call.operands.get(operand)
                 else {
@@ -126,6 +133,7 @@ pub fn of_stage(stage: &Stage, nests: &[Arc<Nest>]) -> Result<Vec<Touch>, FaultK
                     writes,
                     pointwise,
                     pattern: Pattern { start: offset.into(), element, axes },
+                    task,
                     run: run_index,
                     call: call_index,
                     repeat: (run.repeat, stride.into()),
@@ -170,15 +178,15 @@ impl Use {
     }
 }
 
-fn uses(call: &Call, nests: &[Arc<Nest>]) -> Result<Vec<Use>, FaultKind> {
+fn uses(call: &Call, nests: &[Arc<Nest>], scratch: &[usize]) -> Result<Vec<Use>, FaultKind> {
     match call.callee {
         Callee::Routine(routine) => Ok(routine_uses(routine)),
         Callee::Nest(id) => {
             let nest = nests.get(id.index()).ok_or(FaultKind::Malformed)?;
             let mut uses = nest_uses(nest)?;
             match call.operands.get(nest.args..) {
-                Some([Operand { buffer: None, .. }]) => {}
-                Some([_]) => uses.push(Use::dense(nest.args, true, 0)),
+                Some([_]) if scratch[id.index()] == 0 => {}
+                Some([_]) => uses.push(Use::dense(nest.args, true, scratch[id.index()])),
                 _ => return Err(FaultKind::Malformed),
             }
             Ok(uses)

@@ -2,19 +2,19 @@
 
 mod growth;
 
-use self::growth::{Growth, is_fine_enough};
-use super::cost::{Model, Split};
-use super::cut::{Pending, Touch};
+use self::growth::Growth;
 use super::progress::Progress;
+use crate::Target;
+use crate::cut::{Cuttable, Split, Touch};
 
-/// No chain starts at a smaller buffer.
-const LEAST_BYTES: usize = 8 << 10;
+/// The most kernels that a chain looks at.
+pub const HORIZON: usize = 256;
 /// How many of its first kernels a chain is also tried from.
 const LOOK_AHEAD: usize = 4;
 
 /// What becomes of a kernel at the front of the queue.
 #[derive(Clone, Copy)]
-pub enum Role {
+pub enum Membership {
     /// It runs by itself, before the chain.
     Before,
     /// With the number of its cut.
@@ -24,53 +24,40 @@ pub enum Role {
 }
 
 pub struct Chain {
-    pub roles: Vec<Role>,
+    pub memberships: Vec<Membership>,
     pub split: Split,
     /// The time that it saves over running each member by itself.
     gain: f64,
 }
 
-pub fn best(queue: &[Pending], progress: &Progress, model: &Model) -> Chain {
-    let chain = best_from_first(queue, progress, model);
+impl Chain {
+    fn alone() -> Self {
+        Self { memberships: vec![Membership::Before], split: Split::WHOLE, gain: 0.0 }
+    }
+}
+
+pub fn best(queue: &[Cuttable], progress: &Progress, target: Target) -> Chain {
+    let chain = best_from_first(queue, progress, target);
     // A small kernel must not choose the axis for a much larger one after it.
-    let members = queue.iter().take(chain.roles.len().min(LOOK_AHEAD));
-    let larger =
-        members.enumerate().find(|(_, later)| later.written_bytes() > 4 * queue[0].written_bytes());
-    match larger {
-        Some((place, _)) if best_from_first(&queue[place..], progress, model).gain > chain.gain => {
+    let mut members = queue.iter().take(chain.memberships.len().min(LOOK_AHEAD));
+    match members.position(|later| later.written_bytes() > 4 * queue[0].written_bytes()) {
+        Some(place) if best_from_first(&queue[place..], progress, target).gain > chain.gain => {
             Chain::alone()
         }
         _ => chain,
     }
 }
 
-impl Chain {
-    fn alone() -> Self {
-        Self { roles: vec![Role::Before], split: Split::WHOLE, gain: 0.0 }
-    }
-}
-
-fn best_from_first(queue: &[Pending], progress: &Progress, model: &Model) -> Chain {
-    let better = |best: Chain, next: Chain| if next.gain > best.gain { next } else { best };
-    candidates(queue, progress, model).reduce(better).unwrap_or_else(Chain::alone)
-}
-
-/// For each cut of the first kernel, the best chain along it, if there is any.
-pub fn candidates(
-    queue: &[Pending],
-    progress: &Progress,
-    model: &Model,
-) -> impl Iterator<Item = Chain> {
-    let seed = &queue[0];
-    let is_large =
-        |touch: &Touch| touch.writes && progress.state(touch.buffer).bytes >= LEAST_BYTES;
-    let may_start = seed.touches.iter().any(is_large);
-    let cuts = seed.cuts.iter().enumerate();
-    let cuts = cuts
-        .filter(move |(_, cut)| may_start && cut.extent > cut.granule && is_fine_enough(seed, cut));
-    let chains = cuts.map(move |(index, cut)| {
-        let split = Split::new(cut.extent, cut.granule, model.target.threads);
-        Growth::new(progress, model, split).grow(queue, index)
+fn best_from_first(queue: &[Cuttable], progress: &Progress, target: Target) -> Chain {
+    let is_large = |touch: &Touch| {
+        touch.writes && progress.live.get(touch.buffer).bytes >= target.profile.near_bytes / 64
+    };
+    let may_start = queue[0].touches.iter().any(is_large);
+    let cuts = queue[0].cuts.iter().enumerate();
+    let cuts = cuts.filter(|(_, cut)| may_start && cut.extent > cut.granule && !cut.is_sequential);
+    let chains = cuts.map(|(index, cut)| {
+        let split = Split::new(cut.extent, cut.granule, target.threads);
+        Growth::new(progress, target, split).grow(queue, index)
     });
-    chains.filter(|chain| !chain.roles.is_empty())
+    chains.fold(Chain::alone(), |best, next| if next.gain > best.gain { next } else { best })
 }

@@ -1,7 +1,5 @@
 //! A kernel with only some of its results.
 
-use std::sync::Arc;
-
 use crate::form::{BufferId, ExprId, ExprKind, Kernel, Nest, Work};
 
 /// Drops the stores to other buffers than the wanted ones, and all that only they need.
@@ -33,5 +31,5 @@ pub fn pruned(kernel: &Kernel, is_wanted: impl Fn(BufferId) -> bool) -> Kernel {
         nest.product = None;
     }
     let args = nest.renumber_args().into_iter().map(|old| kernel.args[old]).collect();
-    Kernel { work: Work::Nest(Arc::new(nest)), args, value: kernel.value }
+    Kernel::of_nest(nest, args, kernel.value)
 }

@@ -1,14 +1,12 @@
-//! Splits a kernel that sums along its cut into two: each task's partial sums, and their total.
+//! Split-K: cuts a kernel that sums along its cut into partial sums and their total.
 //!
 //! The tasks' shares are fixed and are totalled in order, so no sum depends on timing.
-
-use std::sync::Arc;
 
 use graphc_ir::graph::{Binary, Reduction};
 use graphc_ir::types::Axes;
 use graphc_ir::{DType, Shape};
 
-use crate::form::{Arg, BufferId, ExprId, ExprKind, Kernel, Mode, Nest, Store, Work};
+use crate::form::{Arg, BufferId, ExprId, ExprKind, Kernel, Mode, Nest, Store};
 use crate::index::Strided;
 use crate::memory::ALIGNMENT;
 
@@ -44,11 +42,8 @@ pub fn split(
         Some(_) => split_product(nest, &kernel.args, tasks, &mut place),
         None => split_reduction(nest, &kernel.args, tasks, &mut place),
     };
-    let [partial, total] = [partial, total].map(|(nest, args)| Kernel {
-        work: Work::Nest(Arc::new(nest)),
-        args,
-        value: kernel.value,
-    });
+    let [partial, total] =
+        [partial, total].map(|(nest, args)| Kernel::of_nest(nest, args, kernel.value));
     Parts { partial, sums, total }
 }
 
@@ -57,27 +52,39 @@ type Place<'a> = &'a mut dyn FnMut(usize, Reduction, DType, usize) -> (BufferId,
 /// The epilogue moves to the total.
 fn split_product(nest: &Nest, args: &[Arg], tasks: usize, place: Place) -> [(Nest, Vec<Arg>); 2] {
     let mut total = nest.clone();
-    let mut product = total.product.take().expect("the caller has looked");
-    let (dtype, dense) = (product.dtype, Strided::row_major(&nest.extents).strides);
+    let dtype = total.product.take().expect("the caller has looked").dtype;
     let (buffer, pitch) = place(2, Reduction::Sum, dtype, nest.extents.iter().product());
-
-    let partial_args =
-        vec![args[product.left.arg], args[product.right.arg], Arg::Write { buffer, offset: 0 }];
-    (product.left.arg, product.right.arg) = (0, 1);
-    let mut partial = Nest { product: Some(product), args: 2, ..Nest::over(&nest.extents) };
-    let (value, access) =
-        (partial.push(dtype, ExprKind::Product), partial.new_access(dense.clone()));
-    partial.stores.push(Store { value, access, mode: Mode::Write });
-
     let mut total_args: Vec<Arg> = total.renumber_args().into_iter().map(|old| args[old]).collect();
-    let epilogue = std::mem::take(&mut total.body);
-    let mut sum = None;
-    for task in 0..tasks {
-        total_args.push(Arg::Read { buffer, offset: task * pitch });
-        let part = ExprKind::Load(total.new_access(dense.clone()));
-        let part = total.push(dtype, part);
+    total_args.extend((0..tasks).map(|task| Arg::Read { buffer, offset: task * pitch }));
+    [bare_product(nest, args, buffer), (with_addends(total, dtype, tasks), total_args)]
+}
+
+/// The product of a nest without its epilogue, stored densely in `sums`.
+pub fn bare_product(nest: &Nest, args: &[Arg], sums: BufferId) -> (Nest, Vec<Arg>) {
+    let mut product = nest.product.clone().expect("the caller has looked");
+    let args = vec![
+        args[product.left.arg],
+        args[product.right.arg],
+        Arg::Write { buffer: sums, offset: 0 },
+    ];
+    let dtype = product.dtype;
+    (product.left.arg, product.right.arg) = (0, 1);
+    let mut bare = Nest { product: Some(product), args: 2, ..Nest::over(&nest.extents) };
+    let value = bare.push(dtype, ExprKind::Product);
+    let access = bare.new_access(Strided::row_major(&nest.extents).strides);
+    bare.stores.push(Store { value, access, mode: Mode::Write });
+    (bare, args)
+}
+
+/// Makes an epilogue see the sum of `count` further dense arguments and the product, if there is one.
+pub fn with_addends(mut nest: Nest, dtype: DType, count: usize) -> Nest {
+    let epilogue = std::mem::take(&mut nest.body);
+    let mut sum = nest.product.is_some().then(|| nest.push(dtype, ExprKind::Product));
+    for _ in 0..count {
+        let part = ExprKind::Load(nest.new_access(Strided::row_major(&nest.extents).strides));
+        let part = nest.push(dtype, part);
         sum = Some(
-            sum.map_or(part, |sum| total.push(dtype, ExprKind::Binary(Binary::Add, sum, part))),
+            sum.map_or(part, |sum| nest.push(dtype, ExprKind::Binary(Binary::Add, sum, part))),
         );
     }
     let mut moved: Vec<ExprId> = Vec::new();
@@ -85,11 +92,11 @@ fn split_product(nest: &Nest, args: &[Arg], tasks: usize, place: Place) -> [(Nes
         expr.kind.operands_mut().into_iter().for_each(|operand| *operand = moved[operand.index()]);
         moved.push(
             sum.filter(|_| expr.kind == ExprKind::Product)
-                .unwrap_or_else(|| total.push(expr.dtype, expr.kind)),
+                .unwrap_or_else(|| nest.push(expr.dtype, expr.kind)),
         );
     }
-    total.stores.iter_mut().for_each(|store| store.value = moved[store.value.index()]);
-    [(partial, partial_args), (total, total_args)]
+    nest.stored_mut().for_each(|id| *id = moved[id.index()]);
+    nest
 }
 
 /// Stores that reduce nothing stay with the partial sums.
@@ -126,7 +133,7 @@ fn split_reduction(nest: &Nest, args: &[Arg], tasks: usize, place: Place) -> [(N
         total.stores.push(Store { value, access, mode: store.mode });
 
         partial_args[store.access.arg] = Arg::Write { buffer, offset: 0 };
-        store.access.strides = dense;
+        (store.access.strides, store.mode) = (dense, Mode::Reduce { kind, resume: false });
     }
     [(partial, partial_args), (total, total_args)]
 }
@@ -143,9 +150,7 @@ pub fn starting(sums: &Sums) -> Nest {
 /// Makes partial sums add to what is there. A product takes its sums' address once more for that.
 pub fn resuming(mut nest: Nest) -> Nest {
     if let Some(dtype) = nest.product.as_ref().map(|product| product.dtype) {
-        let before = ExprKind::Load(nest.new_access(nest.stores[0].access.strides.clone()));
-        let sum = ExprKind::Binary(Binary::Add, nest.push(dtype, before), nest.stores[0].value);
-        nest.stores[0].value = nest.push(dtype, sum);
+        nest = with_addends(nest, dtype, 1);
     }
     for store in &mut nest.stores {
         if let Mode::Reduce { resume, .. } = &mut store.mode {

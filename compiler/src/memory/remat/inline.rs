@@ -2,20 +2,24 @@
 //!
 //! A value is computed again only from tensors that are in memory at that time anyway, or from a
 //! single one that can be kept in its place. So this never keeps more than it saves.
+//!
+//! With `y = gelu(x)`, the backward pass reads both `x` and `y`. Only `x` is kept, and each kernel
+//! that wants `y` works it out from `x`.
 
 use graphc_ir::graph::{Node, Op};
 use graphc_ir::types::Axes;
 use graphc_ir::{DType, Graph, Value};
 use rustc_hash::FxHashMap;
 
-use super::lanes::Lanes;
-use super::uses::{Epoch, Uses, cost, epochs, is_pointwise, reads_from_memory, uses};
+use crate::Target;
+use crate::cost::operations;
 use crate::edit::{rewrite, viewed};
+use crate::fuse::{Epoch, Lanes, Uses, epochs, is_pointwise, reads_from_memory, uses};
 
 /// The most work that is repeated to spare a store and a load within one epoch.
 const CHEAP: usize = 4;
 /// The most work that is repeated to spare keeping a value until a later epoch.
-const WORTH_MEMORY: usize = 64;
+pub const WORTH_MEMORY: usize = 88;
 /// A tensor this many times smaller than a value costs nothing to keep beside it.
 const NEGLIGIBLE: usize = 4;
 
@@ -32,9 +36,9 @@ pub enum Policy {
 }
 
 /// Gives a later reader that needs such a value in memory a copy of its own.
-pub fn choose(graph: Graph) -> (Graph, Vec<Policy>) {
+pub fn choose(graph: Graph, target: Target) -> (Graph, Vec<Policy>) {
     let epochs = epochs(&graph);
-    let old_policies = policies(&graph, &epochs);
+    let old_policies = policies(&graph, &epochs, target);
     // For each new node, its policy and its epoch.
     let mut notes: Vec<(Policy, Epoch)> = Vec::with_capacity(graph.len());
     let mut copies: FxHashMap<(Value, Epoch), Value> = FxHashMap::default();
@@ -53,7 +57,7 @@ pub fn choose(graph: Graph) -> (Graph, Vec<Policy>) {
             };
             let copy = *copies
                 .entry((source, epoch))
-                .or_insert_with(|| read(graph, Op::Again, source, source));
+                .or_insert_with(|| read(graph, Op::Copy, source, source));
             let view = graph[operand].op.clone();
             node.operands[index] =
                 if operand == source { copy } else { read(graph, view, operand, copy) };
@@ -64,9 +68,10 @@ pub fn choose(graph: Graph) -> (Graph, Vec<Policy>) {
     (graph, notes.into_iter().map(|(policy, _)| policy).collect())
 }
 
-fn policies(graph: &Graph, epochs: &[Epoch]) -> Vec<Policy> {
+fn policies(graph: &Graph, epochs: &[Epoch], target: Target) -> Vec<Policy> {
     let mut chooser = Chooser {
         graph,
+        target,
         uses: uses(graph, epochs),
         policies: vec![Policy::Once; graph.len()],
         kept_until: vec![0; graph.len()],
@@ -77,6 +82,7 @@ fn policies(graph: &Graph, epochs: &[Epoch]) -> Vec<Policy> {
 
 struct Chooser<'a> {
     graph: &'a Graph,
+    target: Target,
     uses: Vec<Uses>,
     policies: Vec<Policy>,
     /// The last epoch in which a value is in memory, or 0 if it does not outlive its own.
@@ -99,6 +105,10 @@ impl Chooser<'_> {
             return;
         }
         let is_late = uses.late_count > 0;
+        if self.is_large_gather(value) && !uses.needs_memory {
+            self.policies[value.index()] = Policy::Everywhere;
+            return;
+        }
         let recipe = (is_pointwise(op) && !uses.is_root).then(|| self.recipe(value)).flatten();
         if let Some(recipe) = recipe
             && let Some(policy) = self.policy(value, &recipe)
@@ -145,6 +155,15 @@ impl Chooser<'_> {
         }
     }
 
+    /// Such as a node's features on each of its edges. Fetching them again is no slower than
+    /// reading a copy that is too large for the caches.
+    fn is_large_gather(&self, value: Value) -> bool {
+        let Node { op: Op::Gather { .. }, operands, ty, .. } = &self.graph[value] else {
+            return false;
+        };
+        ty.bytes() > self.target.profile.outer_bytes.max(2 * self.graph[operands[0]].ty.bytes())
+    }
+
     /// Whether it reads no memory at all, as a causal mask does.
     fn is_of_positions(&self, recipe: &Recipe) -> bool {
         let operands = recipe.nodes.iter().flat_map(|&node| &self.graph[node].operands);
@@ -181,7 +200,7 @@ impl Chooser<'_> {
                 recipe.loads.push(next);
                 continue;
             }
-            recipe.cost += cost(&node.op).max(1);
+            recipe.cost += operations(&node.op).max(1);
             if !is_pointwise(&node.op) || node.ty.elements() != size || recipe.cost > WORTH_MEMORY {
                 return None;
             }

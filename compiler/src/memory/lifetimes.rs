@@ -10,52 +10,53 @@ pub struct Life {
     pub last: usize,
 }
 
-pub struct Liveness {
+pub struct Lifetimes {
     /// For each buffer; `None` unless it needs a place in the arena.
     pub lives: Vec<Option<Life>>,
-    pub tenancies: Vec<Tenancy>,
+    pub allocations: Vec<Allocation>,
 }
 
 /// A stretch of memory for a stretch of time. Each buffer is written over the one before it.
-pub struct Tenancy {
+pub struct Allocation {
     pub block: Block,
     pub buffers: Vec<BufferId>,
 }
 
-impl Liveness {
+impl Lifetimes {
     pub fn new(stages: &Stages) -> Self {
         let lives = lives(stages);
         let size = |buffer: BufferId| aligned(stages.buffers[buffer.index()].bytes);
 
-        let mut heirs: Vec<Option<BufferId>> = vec![None; lives.len()];
-        let mut is_heir = vec![false; lives.len()];
+        let mut successors: Vec<Option<BufferId>> = vec![None; lives.len()];
+        let mut is_successor = vec![false; lives.len()];
         for (time, stage) in stages.stages.iter().enumerate() {
             for &(written, read) in &stage.in_place {
                 if let (Some(new), Some(old)) = (lives[written.index()], lives[read.index()])
                     && (new.first, old.last) == (time, time)
                     && old.first < time
                     && size(written) == size(read)
-                    && !is_heir[written.index()]
-                    && heirs[read.index()].is_none()
+                    && !is_successor[written.index()]
+                    && successors[read.index()].is_none()
                 {
-                    heirs[read.index()] = Some(written);
-                    is_heir[written.index()] = true;
+                    successors[read.index()] = Some(written);
+                    is_successor[written.index()] = true;
                 }
             }
         }
 
-        let mut tenancies = Vec::new();
+        let mut allocations = Vec::new();
         for (index, life) in lives.iter().enumerate() {
-            if let (Some(life), false) = (life, is_heir[index]) {
+            if let (Some(life), false) = (life, is_successor[index]) {
                 let first = BufferId::new(index);
                 let buffers: Vec<_> =
-                    std::iter::successors(Some(first), |buffer| heirs[buffer.index()]).collect();
+                    std::iter::successors(Some(first), |buffer| successors[buffer.index()])
+                        .collect();
                 let last = lives[buffers[buffers.len() - 1].index()].unwrap_or(*life).last;
                 let block = Block { lower: life.first, upper: last + 1, size: size(first) };
-                tenancies.push(Tenancy { block, buffers });
+                allocations.push(Allocation { block, buffers });
             }
         }
-        Self { lives, tenancies }
+        Self { lives, allocations }
     }
 }
 

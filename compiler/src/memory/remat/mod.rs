@@ -1,0 +1,28 @@
+//! Rematerialization: every decision to compute a value again, instead of keeping it, is made here.
+//!
+//! | file | when | what is computed again |
+//! |---|---|---|
+//! | `expanded` | always | What is blown up from small tensors: attention's scores, a padded image. |
+//! | `inline` | always | A cheap pointwise value or a large gather, inside each kernel that reads it. |
+//! | `evict` | to meet a budget | Whatever costs least for the bytes that it frees. |
+//!
+//! The first two run on the graph, so that `fuse` can put the repeated work inside its readers.
+//! The third needs the order of the kernels. No operation, derivative or other pass has a say.
+
+mod evict;
+mod expanded;
+mod inline;
+mod prune;
+mod recipes;
+
+use graphc_ir::Graph;
+
+pub use self::evict::evict;
+pub use self::inline::Policy;
+use crate::Target;
+use crate::edit::remove_dead;
+
+/// The recomputation that pays at any budget. Gives `fuse` a policy for each value.
+pub fn free_savings(graph: Graph, target: Target) -> (Graph, Vec<Policy>) {
+    inline::choose(remove_dead(expanded::repeat(graph)), target)
+}
