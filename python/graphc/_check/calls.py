@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from graphc import _native
 from graphc._check.functions import Function, describe
-from graphc._check.graph import Graph
+from graphc._check.graph import Graph, node_of
 from graphc._check.log import Log, shape_of
 from graphc._check.stacks import Stack
 from graphc._check.updates import Updates
@@ -140,7 +140,7 @@ class Calls(TorchFunctionMode):
     ) -> None:
         log, base = self._log, tensor._base
         others = [operand for operand in operands if operand[0] is not tensor]
-        if function.name == "copy_" and not tensor.grad_fn:
+        if function.name == "copy_" and not node_of(tensor):
             function, sources = function._replace(kind="rearrange"), others
         else:
             sources = [(tensor, old), *others] if others or len(operands) == 1 else operands
@@ -149,11 +149,11 @@ class Calls(TorchFunctionMode):
         if memory is not None:
             memory.saved, memory.scalar = [], None
 
-        if torch.is_grad_enabled() and base is not None and base.grad_fn is not None and not self._graph.known(base):
+        if torch.is_grad_enabled() and base is not None and node_of(base) is not None and not self._graph.known(base):
             # A write into a view is a write into what it is a view of.
             earlier = self._graph.replaced(base) or log.constants.get(base) or self._unseen(base, stack)
             self._result(function, base, [(base, earlier), *others], numbers, stack, in_place=True)
-        if tensor.requires_grad and (tensor.grad_fn is None or not torch.is_grad_enabled()):
+        if tensor.requires_grad and (node_of(tensor) is None or not torch.is_grad_enabled()):
             new = self._constant(function, tensor, [value for _, value in sources], stack)
         else:
             new = self._result(function, tensor, sources, numbers, stack, in_place=True)
@@ -175,7 +175,7 @@ class Calls(TorchFunctionMode):
             function = function._replace(kind="other")
         elif function.name == "getitem" and operands[0][0].numel() == tensor.numel() and len(operands) == 1:
             function = function._replace(kind="rearrange")
-        if tensor.grad_fn is None:
+        if node_of(tensor) is None:
             return log.constants.set(tensor, self._constant(function, tensor, values, stack))
         if (known := self._graph.known(tensor)) is not None:
             return known

@@ -33,6 +33,14 @@ def _facts(kind: type) -> tuple[str, tuple[str, ...] | None, int | None]:
     return name, saved if saved or is_opaque else None, _FLAT_FROM.get(name)
 
 
+def node_of(tensor: torch.Tensor) -> Any:
+    try:
+        return tensor.grad_fn
+    except RuntimeError:
+        # A view that was taken under `no_grad`, and has been written since, as in `weight[0].zero_()`.
+        return None
+
+
 class Graph:
     def __init__(self, log: Log) -> None:
         self._log = log
@@ -40,7 +48,7 @@ class Graph:
     def value(self, tensor: torch.Tensor) -> Value | None:
         """`None` for a tensor without a history that no watched call has made."""
         if tensor.requires_grad:
-            node = tensor.grad_fn
+            node = node_of(tensor)
             if node is not None:
                 return self.known(tensor) or self._discover(tensor, node)
             # A view that was taken under `no_grad` claims to require a gradient, and gets none.
@@ -50,7 +58,7 @@ class Graph:
         return self._log.constants.get(tensor)
 
     def known(self, tensor: torch.Tensor) -> Value | None:
-        node: Any = tensor.grad_fn
+        node = node_of(tensor)
         outputs: dict[int, Value] | None = None if node is None else node.metadata.get(self)
         if outputs is None:
             return None
@@ -64,7 +72,7 @@ class Graph:
 
     def replaced(self, base: torch.Tensor) -> Value | None:
         """What a tensor was before a view of it was written, if that had a history."""
-        node: Any = base.grad_fn
+        node = node_of(base)
         earlier, output = node.next_functions[0]
         return None if earlier is None else earlier.metadata.get(self, {}).get(output)
 
@@ -82,7 +90,7 @@ class Graph:
         """Gives `value` the unclaimed nodes below `tensor`. Returns its inputs, and what they saved."""
         inputs: dict[Value, int] = {}
         saved: list[Any] = []
-        root: Any = tensor.grad_fn
+        root = node_of(tensor)
         outputs = root.metadata[self] = {tensor.output_nr: value}
         flat: list[tuple[Any, int]] = []
         edges: list[tuple[Any, int]] = []

@@ -14,7 +14,7 @@ from torch import nn
 
 from graphc._check.graph import Graph
 from graphc._check.log import Log
-from graphc._check.values import Holder, Leaf, Optimizer, Value, tick
+from graphc._check.values import Holder, Leaf, Optimizer, tick
 
 _MAX_OBJECTS = 50_000
 _MAX_DEPTH = 5
@@ -62,7 +62,7 @@ class Names:
                 kind = type(found.subject)
                 if issubclass(kind, torch.Tensor):
                     self._name_leaf(found, ranks, notes_holders)
-                    if (value := self._known(found.subject)) is not None and notes_holders:
+                    if (value := self._graph.known(found.subject)) is not None and notes_holders:
                         log.holders.append(Holder(value, found.path, found.container, stack, time))
                     if (value := value or log.constants.get(found.subject)) is not None:
                         value.name = value.name or found.path
@@ -78,13 +78,6 @@ class Names:
                 is_listed = any(found.container and found.depth == 1 for found in names)
                 fitting = [found for found in names if found.container or not is_listed]
                 optimizer.name = min(fitting, key=lambda found: found.path in arguments).path
-
-    def _known(self, tensor: torch.Tensor) -> Value | None:
-        try:
-            return self._graph.known(tensor)
-        except RuntimeError:
-            # A view that PyTorch no longer vouches for.
-            return None
 
     def _name_leaf(self, found: _Found, ranks: dict[Leaf, int], is_training: bool) -> None:
         # A loop's variable still holds the last parameter, and is a poor name for it.
