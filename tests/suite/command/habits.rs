@@ -93,3 +93,16 @@ fn errors_that_reach_the_limit_say_that_there_may_be_more() {
         }
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn a_python_script_is_handed_to_the_package_or_told_how_to_get_it() {
+    let folder = Folder::new("");
+    let check = "PATH=\"$PWD\" \"$0\" check --deny warnings train.py --data x.gir";
+    folder.shell(check).expect(2, "pip install");
+
+    // It stands for a Python that has the package.
+    folder.write("python3", "#!/bin/sh\n[ \"$1\" = -c ] || { echo \"$@\"; exit 7; }\n");
+    let ended = folder.shell(&format!("chmod +x python3; {check}")).expect(7, "");
+    assert_eq!(ended.out, "-m graphc check --deny warnings train.py --data x.gir\n");
+}
