@@ -105,6 +105,7 @@ pub use self::model::{Argument, Arguments, Outputs, Results, StepFn, Types, Vari
 pub use self::model::{Builder, Export, Exported, Isa, Model, Named, Step, Warnings};
 pub use self::program::Program;
 pub use self::tensor::{Dims, Int, Ints, Operand, Pair, Spatial, Targets, Tensor, keepdim};
+pub use self::tensor::{Tensors, scan, scan_with};
 pub use self::trace::{allow, frozen, no_grad};
 pub use self::values::{DType, Data, Element, TensorType, View, bools, f32s, f64s, i64s};
 pub use self::variable::{Init, Param, State};
@@ -116,6 +117,8 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/library.md")]
     struct Library;
+    #[doc = include_str!("../docs/loops.md")]
+    struct Loops;
     #[doc = include_str!("../docs/pytorch.md")]
     struct PyTorch;
     #[doc = include_str!("../docs/report.md")]

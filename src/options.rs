@@ -4,7 +4,7 @@
 //! operation does not have is an error at the caller's line.
 
 use crate::trace::{Give, Keywords};
-use crate::{Param, Spatial, Tensor};
+use crate::{Operand, Param, Spatial, Tensor};
 
 macro_rules! options {
     ($(
@@ -47,6 +47,19 @@ options! {
         groups: usize,
         /// Extra rows and columns at the far end of a transposed convolution's result.
         output_padding: impl Spatial,
+    }
+
+    /// For [`scan_with`](crate::scan_with).
+    Scan {
+        /// How many rounds run. A number is needed only where there are no `xs`. An `i64` tensor with
+        /// no axes may differ from run to run: the rounds after it are skipped, and their
+        /// outputs are zeros.
+        length: impl Operand,
+        /// The most that a `length` tensor may be. It is needed only where there are no `xs`.
+        max_length: usize,
+        /// Whether the rounds go from the last row to the first. Each output stays in the row of its
+        /// input. The default is `false`.
+        reverse: bool,
     }
 
     /// For [`Tensor::max_pool2d_with`] and the other pools.

@@ -55,6 +55,7 @@ pub fn flops(kernel: &Kernel) -> u64 {
         &Work::Routine(Routine::Argsort { rows, length, .. }) => {
             count(&[rows, length, length.max(2).ilog2() as usize]) as u64
         }
+        Work::Routine(Routine::Scan { flops, .. }) => *flops,
         Work::Routine(_) => 0,
     }
 }
@@ -77,6 +78,7 @@ impl Target {
     pub(crate) fn work(&self, kernel: &Kernel) -> f64 {
         let vector = self.isa.vector_bytes() as f64;
         let per_nanosecond = match &kernel.work {
+            Work::Routine(Routine::Scan { nanoseconds, .. }) => return *nanoseconds as f64,
             Work::Nest(nest) if nest.product.is_some() => 1.5 * vector,
             Work::Nest(nest) if nest::vectorises(nest) => 0.6 * vector,
             _ => 1.0,

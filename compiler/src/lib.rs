@@ -11,6 +11,7 @@ pub mod form;
 mod fuse;
 mod index;
 pub mod interpret;
+mod loops;
 pub mod lower;
 pub mod memory;
 pub mod nest;

@@ -5,8 +5,9 @@
 
 use graphc_ir::Graph;
 
-use crate::form::Kernels;
+use crate::form::{Body, Kernels};
 use crate::fuse::fuse;
+use crate::loops;
 use crate::memory::tile::{Goal, tile};
 use crate::memory::{self, Bytes, Fault, Plan, Report, peak_bytes, place, poison, remat, schedule};
 use crate::simplify::simplify;
@@ -53,7 +54,32 @@ pub enum Error {
     Unsound(#[from] Fault),
 }
 
+/// Plans the first form of the step's loops that fits the budget.
 pub fn plan(graph: Graph, options: &Options) -> Result<Planned, Error> {
+    let mut refusals = Vec::new();
+    for form in loops::forms(graph, options) {
+        let (graph, bodies) = form?;
+        match plan_without_loops(graph, bodies, options) {
+            Err(Error::OverBudget { budget, smallest }) => refusals.push((budget, smallest)),
+            Err(error) => return Err(error),
+            Ok(mut planned) => {
+                seal(&mut planned.plan, options)?;
+                loops::gather_nests(&mut planned.plan.stages);
+                return Ok(planned);
+            }
+        }
+    }
+    let least = refusals.into_iter().min_by_key(|(_, smallest)| smallest.arena_bytes);
+    let (budget, smallest) = least.expect("every step has a form");
+    Err(Error::OverBudget { budget, smallest })
+}
+
+/// `bodies` are those of the scans that the graph calls. The plan is yet to be verified.
+pub(crate) fn plan_without_loops(
+    graph: Graph,
+    bodies: Vec<Body>,
+    options: &Options,
+) -> Result<Planned, Error> {
     let target = options.target;
     let (graph, kernels) = to_kernels(graph, target);
     let planner = Planner { ordered: schedule(kernels), target };
@@ -64,14 +90,22 @@ pub fn plan(graph: Graph, options: &Options) -> Result<Planned, Error> {
             smallest: Box::new(memory::report(&graph, &smallest)),
         })?,
     };
+    plan.stages.bodies = bodies;
+    Ok(Planned { graph, plan, target })
+}
+
+/// Verifies a plan and the bodies of its scans, with guards in them if those are asked for.
+fn seal(plan: &mut Plan, options: &Options) -> Result<(), Fault> {
+    plan.stages.bodies.iter_mut().try_for_each(|body| seal(&mut body.plan, options))?;
     if options.poison {
+        plan.stages.make_room_for_bodies();
         plan.placement = place(&plan.stages, poison::GUARD_BYTES);
     }
-    memory::verify(&plan.stages, &plan.placement, target.isa)?;
+    memory::verify(&plan.stages, &plan.placement, options.target.isa)?;
     if options.poison {
-        poison::instrument(&mut plan);
+        poison::instrument(plan);
     }
-    Ok(Planned { graph, plan, target })
+    Ok(())
 }
 
 fn to_kernels(graph: Graph, target: Target) -> (Graph, Kernels) {
@@ -230,19 +264,26 @@ pub struct Tradeoff {
 
 /// Time against memory, from the plan with no budget down to the smallest.
 pub fn curve(graph: Graph, target: Target) -> Vec<Tradeoff> {
-    let planner = Planner { ordered: schedule(to_kernels(graph, target).1), target };
-    let top = planner.unlimited();
-    let rungs = planner.ladder(top.peak);
-    let mut least = fastest(top.kernels, target).placement.arena_bytes;
-    let mut curve = vec![Tradeoff { arena_bytes: least, time: 1.0 }];
-    for Candidate { kernels, peak, time } in rungs {
-        let arena_bytes = placed(kernels, peak, target).placement.arena_bytes;
-        // `fit` places every rung whose peak is within twice the budget.
-        if (peak / 2..least).contains(&arena_bytes) {
-            least = arena_bytes;
-            let time = (time / top.time).max(1.0);
+    let (mut curve, mut unlimited) = (Vec::<Tradeoff>::new(), None);
+    let mut add = |arena_bytes, time: f64| {
+        if curve.last().is_none_or(|least| arena_bytes < least.arena_bytes) {
+            let time = (time / *unlimited.get_or_insert(time)).max(1.0);
             curve.retain(|larger| larger.time <= time);
             curve.push(Tradeoff { arena_bytes, time });
+        }
+    };
+    let options = Options { target, budget: None, poison: false };
+    for (graph, _) in loops::forms(graph, &options).flatten() {
+        let planner = Planner { ordered: schedule(to_kernels(graph, target).1), target };
+        let top = planner.unlimited();
+        let rungs = planner.ladder(top.peak);
+        add(fastest(top.kernels, target).placement.arena_bytes, top.time);
+        for Candidate { kernels, peak, time } in rungs {
+            let arena_bytes = placed(kernels, peak, target).placement.arena_bytes;
+            // `fit` places every rung whose peak is within twice the budget.
+            if peak / 2 <= arena_bytes {
+                add(arena_bytes, time);
+            }
         }
     }
     curve
@@ -259,10 +300,11 @@ pub enum Pass {
 }
 
 pub fn dump(graph: Graph, options: &Options, after: Pass) -> Result<String, Error> {
+    let fastest = |graph| loops::forms(graph, options).next().expect("every step has a form");
     Ok(match after {
-        Pass::Simplify => simplify(graph).to_string(),
+        Pass::Simplify => simplify(fastest(graph)?.0).to_string(),
         Pass::Fuse | Pass::Schedule => {
-            let (graph, kernels) = to_kernels(graph, options.target);
+            let (graph, kernels) = to_kernels(fastest(graph)?.0, options.target);
             if after == Pass::Fuse { kernels } else { schedule(kernels) }.listing(&graph)
         }
         Pass::Place => {

@@ -17,6 +17,12 @@ pub const MAX_STATEMENTS: usize = 2_000_000;
 pub const MAX_NODES: usize = 4_000_000;
 /// How often a derivative can itself be differentiated.
 pub const MAX_DERIVATIVE_ORDER: usize = 32;
+/// The rounds of one scan.
+pub const MAX_ROUNDS: usize = 1 << 31;
+/// How deep scans may nest.
+pub const MAX_SCAN_DEPTH: usize = 6;
+/// The carries, the inputs or the outputs of one scan.
+pub const MAX_SCAN_TENSORS: usize = 512;
 
 /// Whether a tensor of this shape is within [`MAX_ELEMENTS`].
 pub fn fits(shape: &[usize]) -> bool {

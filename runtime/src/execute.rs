@@ -9,7 +9,7 @@ use crate::denormals::FlushDenormals;
 use crate::library::{Library, library};
 use crate::pool::Pool;
 use crate::routine::{self, Exchange, Failure};
-use crate::table::{Call, Callee, MOST_OPERANDS, Tables};
+use crate::table::{Call, Callee, MOST_OPERANDS, Operand, Scan, Tables};
 
 /// Generated code. It has no relocations, so it is handed the one function that it may call.
 pub type Kernel = unsafe extern "C" fn(args: *const usize, library: Library);
@@ -22,6 +22,11 @@ pub struct Timings {
     /// The time in the calls with each label, summed over the threads.
     pub labels: Vec<Duration>,
 }
+
+/// Is given each call, and a function that makes it.
+trait AroundCall: Fn(&Call, Make) -> Result<(), Failure> + Sync {}
+impl<F: Fn(&Call, Make) -> Result<(), Failure> + Sync> AroundCall for F {}
+type Make<'a> = &'a dyn Fn() -> Result<(), Failure>;
 
 /// A step with all of its addresses known.
 pub(crate) struct Step<'a> {
@@ -37,16 +42,16 @@ impl Step<'_> {
     /// Each base is the address of as many bytes as the tables expect, which nothing else uses, and
     /// the kernels are those that the tables were made for.
     pub(crate) unsafe fn run(&self, pool: &mut Pool) -> Result<(), Failure> {
+        let _mode = FlushDenormals::new();
         // SAFETY: passed on from the caller.
-        unsafe { self.observe(pool, |_, make| make(), || {}) }
+        unsafe { self.observe(pool, &|_: &Call, make: Make| make(), || {}) }
     }
 
     /// # Safety
     /// As for [`Self::run`].
     pub(crate) unsafe fn time(&self, pool: &mut Pool) -> Result<Timings, Failure> {
-        let labels = self.tables.calls.iter().map(|call| call.label + 1).max().unwrap_or(0);
-        let nanoseconds: Vec<_> = (0..labels).map(|_| AtomicU64::new(0)).collect();
-        let around_call = |call: &Call, make: &dyn Fn() -> Result<(), Failure>| {
+        let nanoseconds: Vec<_> = (0..self.tables.labels()).map(|_| AtomicU64::new(0)).collect();
+        let around_call = |call: &Call, make: Make| {
             let start = Instant::now();
             let result = make();
             nanoseconds[call.label].fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
@@ -58,8 +63,9 @@ impl Step<'_> {
             let end = Instant::now();
             stages.push(end - std::mem::replace(&mut start, end));
         };
+        let _mode = FlushDenormals::new();
         // SAFETY: passed on from the caller.
-        unsafe { self.observe(pool, around_call, after_stage)? };
+        unsafe { self.observe(pool, &around_call, after_stage)? };
         let labels = nanoseconds.into_iter().map(|sum| Duration::from_nanos(sum.into_inner()));
         Ok(Timings { stages, labels: labels.collect() })
     }
@@ -69,17 +75,17 @@ impl Step<'_> {
     unsafe fn observe(
         &self,
         pool: &mut Pool,
-        around_call: impl Fn(&Call, &dyn Fn() -> Result<(), Failure>) -> Result<(), Failure> + Sync,
+        around_call: &impl AroundCall,
         mut after_stage: impl FnMut(),
     ) -> Result<(), Failure> {
-        let _mode = FlushDenormals::new();
         // The earliest task's failure is the one reported, whichever thread gets there first.
         let (failed, first_failure) = (AtomicBool::new(false), Mutex::new(None));
-        for tasks in &self.tables.stages {
+        let mut scans = self.tables.scans.iter().peekable();
+        for (stage, tasks) in self.tables.stages.iter().enumerate() {
             let first = tasks.start;
             pool.run(tasks.len(), &|task| {
                 // SAFETY: the tasks of a stage write disjoint bytes, and the stage before is over.
-                if let Err(failure) = unsafe { self.task(first + task, &around_call) } {
+                if let Err(failure) = unsafe { self.task(first + task, around_call) } {
                     let mut first = first_failure.lock().unwrap_or_else(PoisonError::into_inner);
                     if first.is_none_or(|(earlier, _)| task < earlier) {
                         *first = Some((task, failure));
@@ -90,19 +96,50 @@ impl Step<'_> {
             if failed.load(Relaxed) {
                 break;
             }
+            if let Some(scan) = scans.next_if(|scan| scan.stage == stage) {
+                // SAFETY: it is the rest of its stage.
+                unsafe { self.scan(scan, pool, around_call)? };
+            }
             after_stage();
         }
         let first = first_failure.into_inner().unwrap_or_else(PoisonError::into_inner);
         first.map_or(Ok(()), |(_, failure)| Err(failure))
     }
 
+    fn resolve(&self, operand: &Operand, repetition: i64) -> usize {
+        let offset = operand.offset.wrapping_add(repetition.wrapping_mul(operand.stride));
+        self.bases[operand.base].wrapping_add(offset as usize)
+    }
+
+    /// # Safety
+    /// As for [`Self::run`]. The calls of the scan's stage are over, and no later stage has begun.
+    unsafe fn scan(
+        &self,
+        scan: &Scan,
+        pool: &mut Pool,
+        around_call: &impl AroundCall,
+    ) -> Result<(), Failure> {
+        let length = scan.length as i64;
+        // SAFETY: the tables give the address of an `i64`, which an earlier stage has written.
+        let read = |count| unsafe { *(self.resolve(count, 0) as *const i64) };
+        let count = scan.count.first().map_or(length, read).clamp(0, length);
+        let mut bases = [0; MOST_OPERANDS];
+        let bases = &mut bases[..scan.bases.len()];
+        for round in 0..count {
+            let position = if scan.reverse { count - 1 - round } else { round };
+            for (base, operand) in bases.iter_mut().zip(&scan.bases) {
+                *base = self.resolve(operand, position);
+            }
+            let body = Step { tables: &scan.body, bases, ..*self };
+            // SAFETY: below `length`, each base lies in a buffer that the verifier gave this scan.
+            unsafe { body.observe(pool, around_call, || {})? };
+        }
+        Ok(())
+    }
+
     /// # Safety
     /// As for [`Self::run`]. The stages before this task's are over, and no later one has begun.
-    unsafe fn task(
-        &self,
-        task: usize,
-        around_call: impl Fn(&Call, &dyn Fn() -> Result<(), Failure>) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
+    unsafe fn task(&self, task: usize, around_call: &impl AroundCall) -> Result<(), Failure> {
         let tables = self.tables;
         let mut words = [const { MaybeUninit::<usize>::uninit() }; MOST_OPERANDS];
         for run in &tables.runs[tables.tasks[task].clone()] {
@@ -111,9 +148,7 @@ impl Step<'_> {
                     let operands = &tables.operands[call.operands.clone()];
                     let words = &mut words[..operands.len()];
                     for (word, operand) in words.iter_mut().zip(operands) {
-                        let offset =
-                            operand.offset.wrapping_add(repetition.wrapping_mul(operand.stride));
-                        word.write(self.bases[operand.base].wrapping_add(offset as usize));
+                        word.write(self.resolve(operand, repetition));
                     }
                     // SAFETY: the loop above wrote every word.
                     let args = unsafe { words.assume_init_ref() };

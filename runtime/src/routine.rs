@@ -117,6 +117,7 @@ pub(crate) unsafe fn call(
                 }
             }
             (Routine::Poison, &[destination, bytes]) => write(destination, bytes).fill(POISON),
+            (Routine::Zero, &[destination, bytes]) => write(destination, bytes).fill(0_u8),
             (Routine::Guard, &[guard, bytes, buffer]) => {
                 if read::<u8>(guard, bytes).iter().any(|&byte| byte != POISON) {
                     return Err(Failure::Guard { buffer });

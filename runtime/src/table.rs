@@ -23,6 +23,31 @@ pub struct Tables {
     pub runs: Vec<Run>,
     pub calls: Vec<Call>,
     pub operands: Vec<Operand>,
+    /// In the order of their stages.
+    pub scans: Vec<Scan>,
+}
+
+impl Tables {
+    /// One more than the highest label of any call.
+    pub(crate) fn labels(&self) -> usize {
+        let own = self.calls.iter().map(|call| call.label + 1);
+        own.chain(self.scans.iter().map(|scan| scan.body.labels())).max().unwrap_or(0)
+    }
+}
+
+/// A step within a step, which runs many times over when the calls of its stage have been made.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Scan {
+    pub stage: usize,
+    pub length: usize,
+    /// The rounds' positions descend.
+    pub reverse: bool,
+    /// Empty, or the address of an `i64`: only the positions below it are visited.
+    pub count: Vec<Operand>,
+    /// Each [`Operand::base`] of the body, where the round's position counts as the repetition.
+    pub bases: Vec<Operand>,
+    /// It calls the kernels of the step that holds it.
+    pub body: Tables,
 }
 
 /// An input or a variable.
@@ -71,10 +96,12 @@ pub enum Routine {
     Poison,
     /// `[guard, bytes, buffer]`: every byte is still poison.
     Guard,
+    /// `[destination, bytes]`
+    Zero,
 }
 
 impl Routine {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Copy,
         Self::CheckRange,
         Self::CheckFinite,
@@ -82,6 +109,7 @@ impl Routine {
         Self::AllReduce,
         Self::Poison,
         Self::Guard,
+        Self::Zero,
     ];
 }
 

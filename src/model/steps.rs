@@ -162,6 +162,12 @@ impl<'a> Steps<'a> {
         if found.iter().any(|diagnostic| diagnostic.severity() == Severity::Error) {
             return Err(Error::program(found));
         }
+        let unrolled = programs.iter().find_map(|program| program.note_on_unrolling());
+        let note = unrolled.map(|(span, advice)| format!("note: {span}: {advice}"));
+        if let Some(note) = note.filter(|_| self.policy == Warnings::Show) {
+            static NOTED: std::sync::Once = std::sync::Once::new();
+            NOTED.call_once(|| crate::error::notify(&note));
+        }
         for warning in found {
             let is_same = |known: &Diagnostic| {
                 (known.code(), known.location(), known.message())

@@ -36,10 +36,16 @@ impl Loaded {
     pub fn new(name: impl Into<String>, program: &Program) -> Result<Self> {
         let name = name.into();
         let trains = program.inner.statements.iter().find(|statement| {
-            use Action::{Assign, Call, Grad, Output, Read};
+            use Action::{Assign, Call, EndScan, Grad, Output, Read, Scan};
             !matches!(
                 statement.action,
-                Call { .. } | Read(_) | Output { .. } | Grad { .. } | Assign { .. }
+                Call { .. }
+                    | Read(_)
+                    | Output { .. }
+                    | Grad { .. }
+                    | Assign { .. }
+                    | Scan(_)
+                    | EndScan(_)
             )
         });
         if let Some(statement) = trains {

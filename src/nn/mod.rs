@@ -24,7 +24,7 @@ pub use self::linear::{Linear, Mlp};
 pub use self::loaded::Loaded;
 pub use self::module::Module;
 pub use self::norm::{BatchNorm, LayerNorm};
-pub use self::recurrent::LstmCell;
+pub use self::recurrent::{Gru, Lstm, LstmCell};
 pub use self::simple::{Dropout, Embedding};
 pub use crate::trace::{Scope, eval, is_training, scope};
 use crate::{Init, Param};

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use graphc_ir::program::{
-    Action, Arg, Arguments, Builder, DeclKind, Declaration, LocalId, Operand,
+    Action, Arg, Arguments, Builder, DeclKind, Declaration, LocalId, Operand, Statement,
 };
 use graphc_ir::recognise::{Call, Recognised};
 use graphc_ir::{Data, Program, Span, TensorType};
@@ -86,7 +86,7 @@ struct Writer<'a> {
     weights: HashMap<Arc<str>, Arc<Data>>,
 }
 
-impl Writer<'_> {
+impl<'a> Writer<'a> {
     /// `None` for a tensor that is stored.
     fn call_of(&self, operand: Operand) -> Option<Call> {
         let Operand::Local(local) = operand else { return None };
@@ -95,6 +95,13 @@ impl Writer<'_> {
             _ => None,
         };
         self.found.replacement(local).or_else(own).filter(|_| !self.restored.contains_key(&operand))
+    }
+
+    /// The `scan` or `end_scan` that gives a tensor.
+    fn scan_of(&self, operand: Operand) -> Option<&'a Statement> {
+        let Operand::Local(local) = operand else { return None };
+        let statement = &self.draft[self.draft.locals.get(local.index())?.statement];
+        matches!(statement.action, Action::Scan(_) | Action::EndScan(_)).then_some(statement)
     }
 
     /// How often each tensor is read on the way to `outputs`, counting those.
@@ -108,6 +115,11 @@ impl Writer<'_> {
                 && let Some((_, arguments)) = self.call_of(operand)
             {
                 arguments.for_each_operand(|operand| pending.push(operand));
+            } else if let (1, Some(Statement { action, .. })) = (*count, self.scan_of(operand)) {
+                action.arguments().for_each_operand(|operand| pending.push(operand));
+                if let Action::EndScan(end) = action {
+                    pending.push(Operand::Local(self.draft[end.start].results[0]));
+                }
             }
         }
         readers
@@ -117,6 +129,10 @@ impl Writer<'_> {
     fn value(&mut self, operand: Operand, span: &Span) -> Arg {
         if let Some(written) = self.written.get(&operand) {
             return written.clone();
+        }
+        if let Some(statement) = self.scan_of(operand) {
+            self.scan(statement);
+            return self.written.get(&operand).cloned().unwrap_or(Arg::Poison);
         }
         let written = match (self.call_of(operand), self.restored.get(&operand).cloned()) {
             (Some(call), _) => self.call(call, operand, span),
@@ -128,6 +144,24 @@ impl Writer<'_> {
         };
         self.written.insert(operand, written.clone());
         written
+    }
+
+    /// Writes the start or the end of a scan, with all its results.
+    fn scan(&mut self, Statement { action, results, span, .. }: &Statement) {
+        let mut arguments = action.arguments().into_owned();
+        arguments.positional.iter_mut().for_each(|arg| self.substitute(arg, span));
+        let written = self.builder.call(action.name(), arguments, span.clone()).unwrap_or_default();
+        let program = self.builder.program();
+        if let Some(Action::EndScan(end)) = program.statements.last().map(|last| &last.action) {
+            // A constant that the body was the first to read has to be written again after it.
+            self.written.retain(|_, arg| {
+                !matches!(*arg, Arg::Tensor(Operand::Local(local)) if program[local].statement >= end.start)
+            });
+        }
+        for (&old, new) in results.iter().zip(written) {
+            self.draft[old].name.as_ref().inspect(|name| self.builder.name(new, name));
+            self.written.insert(Operand::Local(old), new.into());
+        }
     }
 
     fn call(&mut self, (operation, mut arguments): Call, result: Operand, span: &Span) -> Arg {

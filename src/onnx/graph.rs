@@ -16,7 +16,7 @@ use graphc_ir::program::{Arg, Arguments, Builder, DeclKind, Declaration, Operand
 use graphc_ir::{DType, Data, Scalar, Span, TensorType, ops};
 
 use super::Attempt;
-use super::value::{Value, number_arg};
+use super::value::{Value, list, number_arg};
 
 /// Bounds the time of an import, in primitives and in the names that nodes mention.
 const MAX_WORK: usize = 2_000_000;
@@ -140,15 +140,34 @@ impl Graph {
         match data {
             Some(data) if is_constant => self.constant(data),
             _ => {
-                self.spend(1)?;
-                let (builder, span) = (&mut *self.builder.borrow_mut(), self.span.borrow().clone());
-                let results =
-                    builder.call(name, arguments, span).ok_or_else(|| last_mistake(builder))?;
-                let result = Operand::Local(results[0]);
-                self.known.borrow_mut().extend(data.map(|data| (result, Arc::new(data))));
-                Ok(self.value(result))
+                let result = self.record(name, arguments)?[0];
+                self.known.borrow_mut().extend(data.map(|data| (result.operand, Arc::new(data))));
+                Ok(result)
             }
         }
+    }
+
+    /// `body` takes the carries and a row of each of `xs`. It gives the next carries and then its
+    /// outputs, and the scan's results are in that order too.
+    pub fn scan<'g>(
+        &'g self,
+        carry: &[Value<'g>],
+        xs: &[Value<'g>],
+        reverse: bool,
+        body: impl FnOnce(&[Value<'g>], &[Value<'g>]) -> Attempt<Vec<Value<'g>>>,
+    ) -> Attempt<Vec<Value<'g>>> {
+        let arguments = Arguments::new([list(carry), list(xs)]).with("reverse", reverse);
+        let given = self.record("scan", arguments)?;
+        let results = body(&given[..carry.len()], &given[carry.len()..])?;
+        let (next, ys) = results.split_at(carry.len().min(results.len()));
+        self.record("end_scan", Arguments::new([list(next), list(ys)]))
+    }
+
+    fn record(&self, name: &str, arguments: Arguments) -> Attempt<Vec<Value<'_>>> {
+        self.spend(1)?;
+        let (builder, span) = (&mut *self.builder.borrow_mut(), self.span.borrow().clone());
+        let results = builder.call(name, arguments, span).ok_or_else(|| last_mistake(builder))?;
+        Ok(results.into_iter().map(|local| self.value(Operand::Local(local))).collect())
     }
 
     /// The result of a call on known tensors, unless it is wrong, random or would take long.

@@ -40,7 +40,9 @@ pub fn check_supported<'m>(nodes: &[&'m proto::Node], functions: &Functions<'m>)
             }
         } else if !proto::is_standard(&node.domain) {
             unsupported.insert(format!("{}.{}", node.domain, node.op_type));
-        } else if node.op_type != "If" && operators::find(&node.op_type).is_none() {
+        } else if !["If", "Scan"].contains(&&*node.op_type)
+            && operators::find(&node.op_type).is_none()
+        {
             unsupported.insert(node.op_type.clone());
         }
     }

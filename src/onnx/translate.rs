@@ -1,4 +1,5 @@
-//! Goes through the nodes in order. Functions and the chosen branches of `If` are inlined.
+//! Goes through the nodes in order. Functions, the chosen branches of `If` and the bodies of `Scan`
+//! are inlined.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,7 +10,7 @@ use super::graph::{Graph, Role};
 use super::names::quoted;
 use super::node::{Attributes, Bound, Node};
 use super::tensors::Tensors;
-use super::value::Value;
+use super::value::{Value, axis_of, list};
 use super::{Attempt, operators, proto};
 
 /// How deep functions and branches may nest.
@@ -159,6 +160,7 @@ impl<'m, 'g> Translator<'m, 'g> {
             (Some(function), _) => self.inline(function, given, depth + 1),
             (None, Some(operator)) if proto::is_standard(&node.domain) => operator.apply(&given),
             _ if node.op_type == "If" => self.branch(&given, scope, depth + 1),
+            _ if node.op_type == "Scan" => self.scan(&given, scope, depth + 1),
             _ => refuse!("the operator is not supported"),
         }
     }
@@ -192,6 +194,68 @@ impl<'m, 'g> Translator<'m, 'g> {
         let holds = node.input(0)?.number("the condition")? != 0.0;
         let name = if holds { "then_branch" } else { "else_branch" };
         let branch = node.required(name)?.g.as_deref().ok_or("a branch is not a graph")?;
+        self.subgraph(branch, scope, depth)
+    }
+
+    /// Its inputs are the states and then what is scanned, and its body's outputs the states and then
+    /// what is stacked.
+    fn scan(
+        &self,
+        node: &Node<'m, 'g>,
+        scope: &mut Scope<'m, 'g>,
+        depth: usize,
+    ) -> Attempt<Vec<Bound<'g>>> {
+        if self.opset < 9 {
+            refuse!("it is supported from opset 9 on");
+        }
+        let body = node.required("body")?.g.as_deref().ok_or("the body is not a graph")?;
+        let (inputs, scanned) = (node.all()?, node.count("num_scan_inputs")?);
+        if scanned > inputs.len() || body.input.len() != inputs.len() {
+            refuse!("its {} inputs do not match its body's, or `num_scan_inputs`", inputs.len());
+        }
+        let (carry, xs) = inputs.split_at(inputs.len() - scanned);
+        let setting =
+            |name, index: usize| node.ints(name).and_then(|all| all.get(index)).map_or(0, |&x| x);
+        let reverse = setting("scan_input_directions", 0) != 0;
+        let directed = |x: Value<'g>, name, index| match (setting(name, index) != 0) == reverse {
+            true => Ok(x),
+            false => call!(flip(x, list(&[0]))),
+        };
+        let rows = |(index, x): (usize, &Value<'g>)| {
+            let mut order: Vec<usize> = (0..x.rank()).collect();
+            order[..=axis_of(setting("scan_input_axes", index), x.rank())?].rotate_right(1);
+            directed(x.permute(&order)?, "scan_input_directions", index)
+        };
+        let xs = xs.iter().enumerate().map(rows).collect::<Attempt<Vec<_>>>()?;
+        // Its names may hide those around it.
+        let outer = scope.values.clone();
+        self.graph.spend(outer.len())?;
+        let results = self.graph.scan(carry, &xs, reverse, |carry, rows| {
+            for (info, &value) in body.input.iter().zip(carry.iter().chain(rows)) {
+                scope.values.insert(&info.name, Bound::Tensor(value));
+            }
+            let tensor = |output| match output {
+                Bound::Tensor(value) => Ok(value),
+                _ => refuse!("an output of its body is not a tensor"),
+            };
+            self.subgraph(body, scope, depth)?.into_iter().map(tensor).collect()
+        })?;
+        scope.values.extend(outer);
+        let placed = |(index, y): (usize, Value<'g>)| {
+            let Some(index) = index.checked_sub(carry.len()) else { return Ok(Bound::Tensor(y)) };
+            let mut order: Vec<usize> = (0..y.rank()).collect();
+            order[..=axis_of(setting("scan_output_axes", index), y.rank())?].rotate_left(1);
+            directed(y, "scan_output_directions", index)?.permute(&order).map(Bound::Tensor)
+        };
+        results.into_iter().enumerate().map(placed).collect()
+    }
+
+    fn subgraph(
+        &self,
+        branch: &'m proto::Graph,
+        scope: &mut Scope<'m, 'g>,
+        depth: usize,
+    ) -> Attempt<Vec<Bound<'g>>> {
         let proto::Graph { initializer, input, output, value_info, .. } = branch;
         self.mention(initializer.iter().map(|tensor| &tensor.name))?;
         for info in input.iter().chain(output).chain(value_info) {

@@ -5,8 +5,10 @@ use std::fmt;
 use std::time::Duration;
 
 use graphc_compiler::cost;
+use graphc_compiler::form::{Kernel, Stages};
 use graphc_compiler::memory::Source;
 use graphc_compiler::nest::Probe;
+use graphc_ir::Graph;
 use graphc_runtime::Timings;
 
 use super::{Operation, Plan};
@@ -47,6 +49,53 @@ pub struct KernelTime {
     pub flops: u64,
     /// What it reads and writes.
     pub bytes: usize,
+    /// For a scan, the kernels of its body, each over all the rounds. They share its time.
+    pub body: Vec<KernelTime>,
+}
+
+impl KernelTime {
+    fn settle(&mut self, stage: usize, scale: f64) {
+        (self.stage, self.time) = (stage, self.time.mul_f64(scale));
+        self.body.iter_mut().for_each(|inner| inner.settle(stage, scale));
+    }
+
+    /// Itself, or else all that its body runs.
+    fn leaves(&self) -> Vec<&Self> {
+        if self.body.is_empty() {
+            vec![self]
+        } else {
+            self.body.iter().flat_map(Self::leaves).collect()
+        }
+    }
+}
+
+/// The kernels of a step that runs `rounds` times, each with the time in its own calls.
+fn busy_times(
+    graph: &Graph,
+    step: &Stages,
+    first_label: usize,
+    rounds: usize,
+    busy: &dyn Fn(usize) -> f64,
+) -> Vec<KernelTime> {
+    let timed = |(number, kernel): (usize, &Kernel)| {
+        let body = kernel.body().map_or(Vec::new(), |index| {
+            let (body, first) =
+                (&step.bodies[index], first_label + step.kernels_before_body(index));
+            let rounds = rounds.saturating_mul(body.rounds.length);
+            busy_times(&body.graph, &body.plan.stages, first, rounds, busy)
+        });
+        let repeats = if rounds > 1 { format!(" in {rounds} rounds") } else { String::new() };
+        KernelTime {
+            operation: Operation::new(Source::of(graph, kernel.value)),
+            summary: kernel.summary() + &repeats,
+            stage: 0,
+            time: Duration::from_secs_f64(busy(first_label + number)) + total(&body),
+            flops: cost::flops(kernel).saturating_mul(rounds as u64),
+            bytes: kernel.bytes_moved(&step.buffers).saturating_mul(rounds),
+            body,
+        }
+    };
+    step.kernels.iter().enumerate().map(timed).collect()
 }
 
 impl Profile {
@@ -56,24 +105,15 @@ impl Profile {
             *times.select_nth_unstable(runs.len() / 2).1
         };
         let (stages, target) = (&plan.0.planned.plan.stages, plan.0.planned.target);
-        let mut kernels = Vec::new();
+        let busy = |label: usize| {
+            median(&|run| run.labels.get(label).copied().unwrap_or_default()).as_secs_f64() + 1e-9
+        };
+        let mut kernels = busy_times(plan.graph(), stages, 0, 1, &busy);
         for (index, stage) in stages.stages.iter().enumerate() {
-            let busy = |kernel: usize| {
-                median(&|run| run.labels.get(kernel).copied().unwrap_or_default()).as_secs_f64()
-                    + 1e-12
-            };
-            let (whole, total) =
-                (median(&|run| run.stages[index]), stage.kernels.clone().map(busy).sum::<f64>());
-            kernels.extend(stage.kernels.clone().zip(&stages.kernels[stage.kernels.clone()]).map(
-                |(number, kernel)| KernelTime {
-                    operation: Operation::new(Source::of(plan.graph(), kernel.value)),
-                    summary: kernel.summary(),
-                    stage: index,
-                    time: whole.mul_f64(busy(number) / total),
-                    flops: cost::flops(kernel),
-                    bytes: kernel.bytes_moved(&stages.buffers),
-                },
-            ));
+            let own = &mut kernels[stage.kernels.clone()];
+            let scale =
+                median(&|run| run.stages[index]).as_secs_f64() / total(own.iter()).as_secs_f64();
+            own.iter_mut().for_each(|kernel| kernel.settle(index, scale));
         }
         let [peak_flops, peak_bandwidth] =
             [Probe::arithmetic(target.isa), Probe::memory(target.isa, STREAMED_BYTES)]
@@ -92,7 +132,7 @@ impl Profile {
         kernels: &[&KernelTime],
         what: fmt::Arguments<'_>,
     ) -> fmt::Result {
-        let seconds = total(kernels).as_secs_f64().max(1e-12);
+        let seconds = total(kernels.iter().copied()).as_secs_f64().max(1e-12);
         let rate = |amount: fn(&KernelTime) -> f64| {
             kernels.iter().map(|kernel| amount(kernel)).sum::<f64>() / seconds / 1e9
         };
@@ -105,19 +145,19 @@ impl Profile {
     }
 }
 
-fn total(kernels: &[&KernelTime]) -> Duration {
-    kernels.iter().map(|kernel| kernel.time).sum()
+fn total<'a>(kernels: impl IntoIterator<Item = &'a KernelTime>) -> Duration {
+    kernels.into_iter().map(|kernel| kernel.time).sum()
 }
 
 /// The kernels with equal keys, slowest group first.
 fn grouped<'a, K: Eq + std::hash::Hash>(
-    kernels: &'a [KernelTime],
+    kernels: &[&'a KernelTime],
     key: impl Fn(&'a KernelTime) -> K,
 ) -> Vec<Vec<&'a KernelTime>> {
     let mut groups: HashMap<K, Vec<&KernelTime>> = HashMap::new();
-    kernels.iter().for_each(|kernel| groups.entry(key(kernel)).or_default().push(kernel));
+    kernels.iter().for_each(|&kernel| groups.entry(key(kernel)).or_default().push(kernel));
     let mut groups: Vec<_> = groups.into_values().collect();
-    groups.sort_by_key(|group| (std::cmp::Reverse(total(group)), group[0].stage));
+    groups.sort_by_key(|group| (std::cmp::Reverse(total(group.iter().copied())), group[0].stage));
     groups
 }
 
@@ -131,7 +171,8 @@ impl fmt::Display for Profile {
             self.peak_flops / 1e9,
             self.peak_bandwidth / 1e9
         )?;
-        self.row(f, &self.kernels.iter().collect::<Vec<_>>(), format_args!("the whole step"))?;
+        let kernels: Vec<_> = self.kernels.iter().flat_map(KernelTime::leaves).collect();
+        self.row(f, &kernels, format_args!("the whole step"))?;
         write!(f, "\n\n{HEAD}  kernel")?;
         let same_work = |kernel: &'_ KernelTime| {
             (
@@ -142,7 +183,7 @@ impl fmt::Display for Profile {
                 kernel.operation.phase as u8,
             )
         };
-        for group in grouped(&self.kernels, same_work).iter().take(shown) {
+        for group in grouped(&kernels, same_work).iter().take(shown) {
             self.row(
                 f,
                 group,
@@ -154,7 +195,7 @@ impl fmt::Display for Profile {
             let Location(span) = &kernel.operation.location;
             (span.file.clone(), span.line, span.module.clone())
         };
-        grouped(&self.kernels, line).iter().take(shown).try_for_each(|group| {
+        grouped(&kernels, line).iter().take(shown).try_for_each(|group| {
             self.row(f, group, format_args!("{}", group[0].operation.location))
         })
     }

@@ -29,6 +29,7 @@ mod gradient;
 mod layers;
 mod operators;
 mod reduction;
+mod scan;
 mod shape;
 
 use std::fmt;
@@ -37,6 +38,8 @@ use std::panic::Location;
 use graphc_ir::program;
 
 pub use self::arguments::{Dims, Int, Ints, Operand, Pair, Spatial, Targets, keepdim};
+pub use self::scan::{Tensors, scan, scan_with};
+pub(crate) use self::scan::{end_scan, start_scan};
 use crate::trace::{self, TraceId};
 use crate::{DType, TensorType};
 

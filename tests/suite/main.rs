@@ -7,6 +7,7 @@ mod diagnostics;
 mod distributed;
 mod export;
 mod library;
+mod loops;
 mod onnx;
 mod pytorch;
 mod random;

@@ -5,8 +5,8 @@ use graphc_ir::{DType, Graph};
 use graphc_runtime::table::{self, Element, MOST_OPERANDS, Tables};
 use graphc_runtime::{ALIGNMENT, Buffer};
 
-use super::Error;
-use crate::form::{BufferId, Call, Callee, Home, Operand, Routine};
+use super::{Error, scan};
+use crate::form::{Body, BufferId, Call, Callee, Home, Operand, Routine};
 use crate::memory::Plan;
 
 pub(super) fn flatten(graph: &Graph, plan: &Plan) -> Result<(Tables, Buffer), Error> {
@@ -47,9 +47,25 @@ pub(super) fn flatten(graph: &Graph, plan: &Plan) -> Result<(Tables, Buffer), Er
         for task in &stage.tasks {
             tables.tasks.push(tables.runs.len()..tables.runs.len() + task.runs.len());
             for run in &task.runs {
-                let calls = tables.calls.len()..tables.calls.len() + run.calls.len();
-                tables.runs.push(table::Run { repeat: run.repeat, calls });
-                run.calls.iter().try_for_each(|call| push_call(&mut tables, call, resolve))?;
+                let first = tables.calls.len();
+                for call in &run.calls {
+                    match call.callee {
+                        Callee::Routine(Routine::Scan { body, .. }) => {
+                            let first_label = stages.kernels_before_body(body);
+                            push_scan(
+                                &mut tables,
+                                call,
+                                &stages.bodies[body],
+                                first_label,
+                                resolve,
+                            )?
+                        }
+                        _ => push_call(&mut tables, call, resolve)?,
+                    }
+                }
+                tables
+                    .runs
+                    .push(table::Run { repeat: run.repeat, calls: first..tables.calls.len() });
             }
         }
     }
@@ -73,6 +89,23 @@ fn constants(plan: &Plan) -> Result<(Buffer, Vec<Option<usize>>), Error> {
         constants.bytes_mut()[start..][..bytes.len()].copy_from_slice(bytes);
     }
     Ok((constants, offsets))
+}
+
+fn push_scan(
+    tables: &mut Tables,
+    call: &Call,
+    body: &Body,
+    first_label: usize,
+    resolve: impl Fn(&Operand) -> table::Operand + Copy,
+) -> Result<(), Error> {
+    let (mut inner, _) = flatten(&body.graph, &body.plan)?;
+    scan::relabel(&mut inner, first_label);
+    let (starts, scan) = scan::entries(call, body, inner, tables.stages.len() - 1, resolve);
+    if scan.bases.len() > MOST_OPERANDS {
+        return Err(Error::TooManyOperands(scan.bases.len()));
+    }
+    tables.scans.push(scan);
+    starts.iter().try_for_each(|start| push_call(tables, start, resolve))
 }
 
 fn push_call(
@@ -126,6 +159,8 @@ fn with_integers(routine: Routine) -> (table::Routine, Vec<i64>) {
         Routine::AllReduce { dtype, count } => {
             (table::Routine::AllReduce, vec![count as i64, element(dtype)])
         }
+        Routine::Scan { .. } => unreachable!("a scan has a table of its own"),
+        Routine::Zero { bytes } => (table::Routine::Zero, vec![bytes as i64]),
         Routine::Poison { bytes } => (table::Routine::Poison, vec![bytes as i64]),
         Routine::Guard { bytes, buffer } => {
             (table::Routine::Guard, vec![bytes as i64, buffer.index() as i64])

@@ -121,6 +121,10 @@ pub enum Routine {
     Argsort { dtype: DType, rows: usize, length: usize, descending: bool },
     /// `[values, means]`, which may have the same address.
     AllReduce { dtype: DType, count: usize },
+    /// Runs an entry of [`Stages::bodies`](super::Stages::bodies), which says what the arguments are.
+    Scan { body: usize, length: usize, flops: u64, nanoseconds: u64 },
+    /// `[destination]`
+    Zero { bytes: usize },
     /// `[destination]`: sets every byte to 0xFF, which is NaN in both float types.
     Poison { bytes: usize },
     /// `[guard]`: fails the step unless every byte is still poison. It lies beside `buffer`.

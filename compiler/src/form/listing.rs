@@ -6,8 +6,8 @@ use graphc_ir::Graph;
 use graphc_ir::graph::Phase;
 
 use super::{
-    Access, Arg, Buffer, BufferId, Callee, ExprId, ExprKind, Home, Indirect, Kernel, Kernels, Mode,
-    Nest, Stage, Stages, Work,
+    Access, Arg, Body, Buffer, BufferId, Callee, ExprId, ExprKind, Home, Indirect, Kernel, Kernels,
+    Mode, Nest, Routine, Stage, Stages, Work,
 };
 
 impl Kernels {
@@ -35,6 +35,14 @@ impl Stages {
             }
         }
         self.outputs.iter().for_each(|buffer| _ = writeln!(text, "output {buffer}"));
+        for (index, Body { graph, plan, rounds, .. }) in self.bodies.iter().enumerate() {
+            let order = if rounds.reverse { " in reverse" } else { "" };
+            _ = writeln!(text, "\nbody {index}: {} rounds{order}", rounds.length);
+            let offset: &dyn Fn(BufferId) -> _ = &|buffer| plan.placement.offsets[buffer.index()];
+            let body = plan.stages.listing(graph, offset);
+            body.lines()
+                .for_each(|line| _ = writeln!(text, "{}", format!("    {line}").trim_end()));
+        }
         text
     }
 }
@@ -44,6 +52,7 @@ impl Kernel {
     pub fn summary(&self) -> String {
         let nest = match &self.work {
             Work::Nest(nest) => nest,
+            Work::Routine(Routine::Scan { length, .. }) => return format!("scan [{length}]"),
             Work::Routine(routine) => {
                 return lower_case(routine).split(' ').next().unwrap_or_default().to_owned();
             }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Buffer, BufferId, Kernel, Nest, Routine};
+use super::{Body, Buffer, BufferId, Kernel, Nest, Routine};
 
 graphc_ir::entity!(
     /// An entry of [`Stages::nests`].
@@ -17,10 +17,12 @@ pub struct Stages {
     pub buffers: Vec<Buffer>,
     /// In the order of the stages. A sum that was split has become two: its parts, and their total.
     pub kernels: Vec<Kernel>,
-    /// The functions to compile, all different.
+    /// The functions to compile, all different. In the end the outermost step has its bodies' too.
     pub nests: Vec<Arc<Nest>>,
     pub stages: Vec<Stage>,
     pub outputs: Vec<BufferId>,
+    /// Those of its scans.
+    pub bodies: Vec<Body>,
 }
 
 /// Tasks that may run at the same time. A stage starts when the one before it has ended.

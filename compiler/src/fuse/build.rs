@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cranelift::codegen::entity::SecondaryMap;
-use graphc_ir::graph::{Einsum, Op, Reduction, View};
+use graphc_ir::graph::{Einsum, Loop, Op, Reduction, View};
 use graphc_ir::types::Axes;
 use graphc_ir::{DType, Graph, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -95,6 +95,10 @@ fn kernel(memory: &mut Memory, group: &Group, nests: &mut FxHashSet<Arc<Nest>>) 
         return None;
     }
     if let Kind::Routine(routine) = group.kind {
+        if let Some(Loop::Call(call)) = memory.graph.loop_op(group.value) {
+            let args = scan_args(memory, group, &call.written);
+            return Some(Kernel { work: Work::Routine(routine), args, value: group.value });
+        }
         let mut args = vec![Arg::Read { buffer: memory.locate(group.loads[0].0).0, offset: 0 }];
         args.extend(
             group.written().map(|value| Arg::Write { buffer: memory.locate(value).0, offset: 0 }),
@@ -125,6 +129,26 @@ fn kernel(memory: &mut Memory, group: &Group, nests: &mut FxHashSet<Arc<Nest>>) 
     let nest = nests.get(&nest).cloned().unwrap_or_else(|| Arc::new(nest));
     nests.insert(nest.clone());
     Some(Kernel { work: Work::Nest(nest), args, value })
+}
+
+/// A result that nothing reads gets a buffer all the same, as the body's arena does.
+fn scan_args(memory: &mut Memory, group: &Group, written: &[usize]) -> Vec<Arg> {
+    let graph = memory.graph;
+    let mut args: Vec<Arg> = (graph[group.value].operands.iter())
+        .map(|&operand| Arg::Read { buffer: memory.locate(operand).0, offset: 0 })
+        .collect();
+    for (index, &bytes) in written.iter().enumerate() {
+        let is_this = |value: &Value| graph.loop_op(*value) == Some(&Loop::Result(index));
+        let buffer = match group.written().find(is_this) {
+            Some(result) => memory.locate(result).0,
+            None => {
+                memory.buffers.push(Buffer::temporary(bytes, group.value));
+                BufferId::new(memory.buffers.len() - 1)
+            }
+        };
+        args.push(Arg::Write { buffer, offset: 0 });
+    }
+    args
 }
 
 struct NestBuilder<'a, 'm> {

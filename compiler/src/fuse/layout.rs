@@ -3,7 +3,7 @@
 //! A value takes the order of its operands, so an image stays channels-last from one convolution
 //! to the next. A reader with a need, such as a reshape, then overrules it if nothing else has.
 
-use graphc_ir::graph::{Einsum, Node, Op, OriginId};
+use graphc_ir::graph::{Einsum, Loop, Node, Op, OriginId};
 use graphc_ir::types::Axes;
 use graphc_ir::{Graph, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -158,6 +158,14 @@ impl Chooser {
                 node.operands[0] = self.in_order(graph, node.operands[0], &order, node.origin);
                 is_fixed = true;
                 order
+            }
+            Op::Loop(op) => {
+                for operand in node.operands.iter_mut().filter(|_| matches!(op, Loop::Call(_))) {
+                    let order = row_major(graph[*operand].ty.rank());
+                    *operand = self.in_order(graph, *operand, &order, node.origin);
+                }
+                is_fixed = true;
+                row_major(rank)
             }
             Op::Reduce { axes, .. } => {
                 let kept = self

@@ -34,6 +34,7 @@ pub fn reads_from_memory(node: &Node, index: usize) -> bool {
         Op::Einsum(_) | Op::Reshape | Op::Argsort { .. } | Op::AllReduce | Op::Random { .. } => {
             true
         }
+        Op::Loop(_) => true,
         Op::Gather { .. } => index == 0,
         _ => false,
     }

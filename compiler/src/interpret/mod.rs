@@ -5,6 +5,7 @@
 
 mod element;
 mod product;
+mod scan;
 mod tensor;
 
 use graphc_ir::graph::{Rule, SlotId};
@@ -48,14 +49,14 @@ pub fn run(graph: &Graph, slots: &[Data]) -> Result<Outcome, Failure> {
 pub fn peak_bytes(graph: &Graph) -> usize {
     let mut readers = readers(graph);
     let bytes = |value: Value| (graph[value].ty.elements() * size_of::<Scalar>()) as u128;
-    let (mut live, mut peak) = (0, 0);
+    let (mut live, mut peak, frees) = (0, 0, !graph.has_loops());
     for value in graph.values() {
         if readers[value.index()] > 0 {
             live += bytes(value);
             peak = live.max(peak);
             for &operand in &graph[value].operands {
                 readers[operand.index()] -= 1;
-                live -= if readers[operand.index()] == 0 { bytes(operand) } else { 0 };
+                live -= if frees && readers[operand.index()] == 0 { bytes(operand) } else { 0 };
             }
         }
     }
@@ -77,11 +78,15 @@ fn readers(graph: &Graph) -> Vec<usize> {
 /// Computes the roots, and ignores the checks.
 fn evaluate(graph: &Graph, slots: &[Data]) -> Vec<Data> {
     let mut readers = readers(graph);
-    let mut tensors: Vec<Option<Tensor>> = vec![None; graph.len()];
+    let has_loops = graph.has_loops();
+    let mut tensors: Vec<Option<Tensor>> = match has_loops {
+        true => scan::evaluate(graph, slots, |value| readers[value.index()] > 0),
+        false => vec![None; graph.len()],
+    };
     fn held<'a>(tensors: &'a [Option<Tensor>], value: &Value) -> &'a Tensor {
         tensors[value.index()].as_ref().expect("a tensor is kept until its last reader")
     }
-    for value in graph.values() {
+    for value in graph.values().filter(|_| !has_loops) {
         if readers[value.index()] == 0 {
             continue;
         }

@@ -15,6 +15,7 @@ pub fn compute(Node { op, ty, .. }: &Node, operands: &[&Tensor], slots: &[Data])
     let indices = 0..ty.elements();
     let flat: Vec<&[Scalar]> = operands.iter().map(|operand| elements(operand)).collect();
     match op {
+        Op::Loop(_) => unreachable!("`scan` runs the parts of a loop"),
         Op::Slot(slot) => collect(shape, slots[slot.index()].scalars()),
         Op::Literal(data) => collect(shape, data.scalars()),
         Op::Fill(value) => Tensor::from_elem(shape, *value),

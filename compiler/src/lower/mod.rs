@@ -7,6 +7,7 @@ mod derivative;
 mod finite;
 mod optimizer;
 mod pass;
+mod scan;
 mod sharing;
 mod statement;
 #[cfg(test)]

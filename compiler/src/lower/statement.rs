@@ -16,6 +16,7 @@ use super::accumulator::{Accumulator, total_norm};
 use super::average::average;
 use super::finite::{self, Finite};
 use super::pass::{Passes, too_many_nodes};
+use super::scan::OpenScan;
 use super::variables::{SlotInfo, Variables};
 use super::{Names, Options, optimizer};
 
@@ -30,6 +31,8 @@ pub struct Lowering<'a, 't> {
     passes: Passes<'t>,
     finite: Option<Finite>,
     recognised: Option<&'a Recognised<'a>>,
+    /// From the outermost in.
+    scans: Vec<OpenScan<'t>>,
 }
 
 impl<'a, 't> Lowering<'a, 't> {
@@ -78,6 +81,7 @@ impl<'a, 't> Lowering<'a, 't> {
             ),
             finite: options.finite.then(|| Finite::new(program, options.allow_infinity)),
             recognised,
+            scans: Vec::new(),
         }
     }
 
@@ -96,7 +100,12 @@ impl<'a, 't> Lowering<'a, 't> {
         let layer =
             statement.results.first().and_then(|&result| self.recognised?.replacement(result));
         let operation = layer.as_ref().map_or(statement.action.name(), |(layer, _)| layer.name);
-        begin(self.tape, &statement.span, operation, name, phase);
+        match &statement.action {
+            Action::EndScan(end) => {
+                begin(self.tape, &self.program[end.start].span, "scan", name, phase)
+            }
+            _ => begin(self.tape, &statement.span, operation, name, phase),
+        }
         let limit =
             |message| Box::new(Diagnostic::new(Code::Limit, statement.span.clone(), message));
         let results = match layer {
@@ -142,6 +151,12 @@ impl<'a, 't> Lowering<'a, 't> {
             let unknown = Diagnostic::new(Code::UnknownName, Span::default(), message);
             return Err(unknown.did_you_mean(name, known).into());
         };
+        if self.program.locals_in_scans()[local] {
+            let message = format!("`{name}` has another value in each round of a scan");
+            let span = self.program[locals[local].statement].span.clone();
+            let help = "make it an output of the scan, and watch that";
+            return Err(Diagnostic::new(Code::Unsupported, span, message).help(help).into());
+        }
         outputs.push((name.clone(), self.locals[local].value));
         Ok(())
     }
@@ -237,6 +252,15 @@ impl<'a, 't> Lowering<'a, 't> {
                 for &param in params {
                     self.accumulator(param).map(|sum| sum.max(-clip_value).min(clip_value));
                 }
+            }
+            Action::Scan(ref scan) => {
+                let (open, results) = OpenScan::start(self.tape, scan, |x| self.read(x));
+                self.scans.push(open);
+                return Ok(results);
+            }
+            Action::EndScan(ref end) => {
+                let open = self.scans.pop().expect("the builder pairs each end with a scan");
+                return Ok(open.end(end, |x| self.read(x)));
             }
             Action::Step(id) => self.step(&self.program[id]),
             Action::Assign { target, value } => {

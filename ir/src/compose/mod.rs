@@ -7,6 +7,7 @@ mod arithmetic;
 mod derivative;
 mod movement;
 mod reduction;
+mod scan;
 
 use std::cell::{Ref, RefCell, RefMut};
 use std::sync::Arc;
@@ -36,6 +37,8 @@ struct Recording {
     derivatives: FxHashMap<Value, Derivative>,
     key: Option<Value>,
     streams: u32,
+    /// Those of the scans whose bodies are being written, from the outermost in.
+    rounds: Vec<Value>,
     /// The first shape that was past the limits.
     oversize: Option<Shape>,
 }
@@ -140,6 +143,7 @@ impl Tape {
             recording.streams += 1;
             recording.streams - 1
         };
+        let key = self.key_of_round(self.term(key)).value;
         self.push(Op::Random { stream }, &[key], TensorType::new(dtype, shape))
     }
 }

@@ -75,6 +75,7 @@ impl Display for Op {
                 conv.dilation,
                 conv.groups
             ),
+            Self::Loop(op) => op.fmt(f),
             Self::Gather { axis } => write!(f, "gather[{axis}]"),
             Self::Scatter { axis, combine: None } => write!(f, "scatter[{axis}]"),
             Self::Scatter { axis, combine: Some(kind) } => {

@@ -1,6 +1,7 @@
 //! A whole step as pure dataflow: inputs and variables in, outputs and variables out.
 
 mod display;
+mod loops;
 mod op;
 mod verify;
 mod view;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+pub use self::loops::{Loop, Planned, Rounds};
 pub use self::op::{Binary, Class, Compare, Conv, ConvForm, Einsum, Op, Reduction, Unary};
 pub use self::verify::Malformed;
 pub use self::view::{Region, View, Walk};

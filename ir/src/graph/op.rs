@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Region, SlotId, View};
+use super::{Loop, Region, SlotId, View};
 use crate::types::{Axes, DType, Data, Scalar};
 
 /// What a node computes. The result's type is on the node. Nothing broadcasts implicitly.
@@ -76,6 +76,9 @@ pub enum Op {
         axis: usize,
         combine: Option<Reduction>,
     },
+
+    /// A part of a scan.
+    Loop(Loop),
 }
 
 /// Passes ask for a primitive's class, not for its name.
@@ -97,7 +100,7 @@ impl Op {
             Self::Unary(_) | Self::Binary(_) | Self::Compare(_) => Class::Elementwise,
             Self::Select | Self::Cast | Self::MulAdd => Class::Elementwise,
             Self::Reduce { .. } | Self::Cumulative { .. } => Class::Reduction,
-            Self::Argsort { .. } | Self::AllReduce => Class::Reduction,
+            Self::Argsort { .. } | Self::AllReduce | Self::Loop(_) => Class::Reduction,
             Self::View(_) | Self::Reshape | Self::Assemble(_) | Self::Copy => Class::Movement,
             Self::Einsum(_) | Self::Conv(..) => Class::Product,
             Self::Gather { .. } | Self::Scatter { .. } => Class::Index,

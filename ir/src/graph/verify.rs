@@ -21,7 +21,7 @@ impl Graph {
             Op::Slot(slot) => self.slots.get(slot.index()).map(|slot| slot.ty.clone()),
             Op::Literal(data) => Some(data.ty().clone()),
             Op::Fill(_) | Op::Iota { .. } | Op::Random { .. } | Op::Cast => None,
-            Op::View(_) | Op::Reshape | Op::Conv(..) => None,
+            Op::View(_) | Op::Reshape | Op::Conv(..) | Op::Loop(_) => None,
             Op::Unary(_) | Op::Binary(_) | Op::MulAdd | Op::Cumulative { .. } => ty(0).cloned(),
             Op::Assemble(_) | Op::Copy | Op::AllReduce | Op::Scatter { .. } => ty(0).cloned(),
             Op::Compare(_) => with(DType::Bool),
@@ -85,6 +85,9 @@ impl Graph {
     }
 
     fn is_well_typed(&self, Node { op, operands, ty, .. }: &Node) -> bool {
+        if let Op::Loop(op) = op {
+            return self.loop_fits(op, operands, ty);
+        }
         let operands: Vec<_> = operands.iter().map(|&operand| &self[operand].ty).collect();
         let (float, boolean) = (ty.dtype.is_float(), ty.dtype == DType::Bool);
         match (op, operands.as_slice()) {

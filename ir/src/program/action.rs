@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::{Arg, Arguments, DeclId, Opaque, Operand, OptimizerId};
+use super::{Arg, Arguments, DeclId, EndScan, Opaque, Operand, OptimizerId, Scan};
 use crate::ops::Operation;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,6 +54,8 @@ pub enum Action {
         target: DeclId,
         value: Operand,
     },
+    Scan(Box<Scan>),
+    EndScan(Box<EndScan>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,6 +80,8 @@ impl Action {
             Self::ClipGradValue { .. } => "clip_grad_value",
             Self::Step(_) => "step",
             Self::Assign { .. } => "assign",
+            Self::Scan(_) => "scan",
+            Self::EndScan(_) => "end_scan",
         }
     }
 
@@ -92,6 +96,8 @@ impl Action {
             Self::Opaque(call) => {
                 Arguments::new(call.autograd.inputs.iter().map(|input| input.operand.into()))
             }
+            Self::Scan(scan) => scan.arguments(),
+            Self::EndScan(end) => end.arguments(),
             Self::Read(declared) | Self::GradOf(declared) => Arguments::new([(*declared).into()]),
             Self::Output { value, .. } => Arguments::new([(*value).into()]),
             Self::Backward { loss, gradient, retain_graph, inputs } => {

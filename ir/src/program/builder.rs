@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::scan::{self, Scans};
 use super::{Action, Arg, Arguments, DeclId, DeclKind, Declaration, Init};
 use super::{Local, LocalId, Opaque, Operand, Optimizer, OptimizerId, Program, Results};
 use super::{Statement, StatementId, effect, optimizer};
@@ -34,6 +35,7 @@ pub struct Builder {
     scratch: Tape,
     /// How many the calls so far compose. One short line can make thousands.
     primitives: usize,
+    scans: Scans,
 }
 
 impl Builder {
@@ -56,7 +58,10 @@ impl Builder {
         &self.mistakes
     }
 
-    pub fn finish(self) -> std::result::Result<Program, Vec<Diagnostic>> {
+    pub fn finish(mut self) -> std::result::Result<Program, Vec<Diagnostic>> {
+        if self.mistakes.is_empty() {
+            self.mistakes.extend(self.scans.unended());
+        }
         if self.mistakes.is_empty() { Ok(self.program) } else { Err(self.mistakes) }
     }
 
@@ -105,6 +110,11 @@ impl Builder {
 
     /// Calls an operation or an effect.
     pub fn call(&mut self, name: &str, arguments: Arguments, span: Span) -> Option<Results> {
+        match name {
+            "scan" => return self.start_scan(&arguments, span),
+            "end_scan" => return self.end_scan(&arguments, span),
+            _ => {}
+        }
         let operation = ops::find(name);
         if operation.is_none() && !effect::names().any(|known| known == name) {
             let unknown = Diagnostic::new(
@@ -113,10 +123,10 @@ impl Builder {
                 format!("no operation is called `{name}`"),
             );
             let known = ops::all().map(|operation| operation.name).chain(effect::names());
-            self.report(unknown.did_you_mean(name, known));
+            self.report(unknown.did_you_mean(name, known.chain(scan::NAMES)));
             return None;
         }
-        unpoisoned(&arguments)?;
+        self.require_usable(name, &arguments, &span)?;
         if let Some(message) = self.passed_limit() {
             if self.mistakes.last().is_none_or(|last| last.code != Code::Limit) {
                 self.report(Diagnostic::new(Code::Limit, span, message));
@@ -126,6 +136,7 @@ impl Builder {
         let Some(operation) = operation else {
             let checked = effect::check(&self.program, name, &arguments)?;
             let (action, types) = self.collect(name, &span, checked)?;
+            self.collect(name, &span, self.scans.admit(&self.program, &action))?;
             let results = self.push(action, types, span);
             if effect::allows_unused(name, &arguments) {
                 self.allow(Code::UnusedTarget);
@@ -143,6 +154,30 @@ impl Builder {
             false => Some(result),
         };
         results.into_iter().map(detach).collect()
+    }
+
+    fn start_scan(&mut self, arguments: &Arguments, span: Span) -> Option<Results> {
+        let checked = self.require_usable("scan", arguments, &span).and_then(|()| {
+            self.collect("scan", &span, self.scans.check_start(&self.program, arguments))
+        });
+        self.scans.begin(&self.program, checked.is_some(), span.clone());
+        checked.map(|(action, types)| self.push(action, types, span))
+    }
+
+    fn end_scan(&mut self, arguments: &Arguments, span: Span) -> Option<Results> {
+        let is_usable = self.require_usable("end_scan", arguments, &span);
+        let Some(open) = self.scans.end(&self.program) else {
+            self.report(Diagnostic::new(Code::Syntax, span, "this `end_scan` has no `scan`"));
+            return None;
+        };
+        let checked = scan::check_end(&self.program, is_usable.and(open.start)?, arguments);
+        let (action, types) = self.collect("scan", &span, checked)?;
+        Some(self.push(action, types, span))
+    }
+
+    fn require_usable(&mut self, name: &str, arguments: &Arguments, span: &Span) -> Option<()> {
+        unpoisoned(arguments)?;
+        self.collect(name, span, self.scans.require_visible(arguments))
     }
 
     /// Adds a call that only the checker can read.
@@ -175,7 +210,10 @@ impl Builder {
     pub fn output(&mut self, name: &str, value: Arg, span: Span) {
         let name = Arc::from(name);
         let checked = claim(&mut self.saved, &name, &span).and_then(|()| match value {
-            Arg::Tensor(value) => Ok(Some(value)),
+            Arg::Tensor(value) => {
+                self.scans.require_outside("cannot be an output")?;
+                self.scans.require_visible(&Arguments::new([value.into()])).map(|()| Some(value))
+            }
             Arg::Poison => Ok(None),
             _ => refuse!(Argument, "is an output, so it must be a tensor"),
         });
@@ -235,6 +273,7 @@ impl Builder {
         self.primitives += tape.graph().len() - placeholders.get();
         for (target, _) in composed.assigned {
             let Declaration { name, kind, requires_grad, .. } = &program[target];
+            self.scans.require_outside(&format!("cannot assign `{name}`"))?;
             if *kind != DeclKind::State || *requires_grad {
                 refuse!(
                     Argument,

@@ -10,6 +10,8 @@ mod init;
 mod opaque;
 mod optimizer;
 mod orthogonal;
+mod scan;
+mod unrolled;
 
 use std::ops::Index;
 use std::sync::Arc;
@@ -22,6 +24,7 @@ pub use self::builder::Builder;
 pub use self::init::Init;
 pub use self::opaque::Opaque;
 pub use self::optimizer::{Group, Optimizer, Rate};
+pub use self::scan::{EndScan, Scan};
 use crate::diagnostic::Code;
 use crate::span::Span;
 use crate::types::TensorType;

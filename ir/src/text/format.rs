@@ -2,17 +2,18 @@
 
 use super::parser::parse_line;
 use super::place::Place;
-use super::syntax::{Line, Statement};
+use super::syntax::{Line, Statement, TermKind};
 use super::token::{Kind, Token, token_at};
-use super::{MAX_ERRORS, noting_limit, source_text};
+use super::{INDENT, MAX_ERRORS, noting_limit, source_text};
 use crate::diagnostic::Diagnostic;
+use crate::limits::MAX_SCAN_DEPTH;
 
 /// Lays out any file whose lines parse, even if its names or shapes are wrong.
 pub fn format(file: &str, bytes: &[u8]) -> Result<String, Vec<Diagnostic>> {
     let file = file.into();
     let source = source_text(&file, bytes)?;
     let (mut output, mut errors) = (String::with_capacity(source.len()), Vec::new());
-    let mut gap = false;
+    let (mut gap, mut open_scans) = (false, 0_usize);
     for (index, text) in source.lines().enumerate() {
         match parse_line(text) {
             Ok(_) if text.trim().is_empty() => gap = !output.is_empty(),
@@ -20,13 +21,23 @@ pub fn format(file: &str, bytes: &[u8]) -> Result<String, Vec<Diagnostic>> {
                 if std::mem::take(&mut gap) {
                     output.push('\n');
                 }
+                open_scans = open_scans.saturating_sub(calls(&line, "end_scan"));
+                output.push_str(&INDENT.repeat(open_scans.min(MAX_SCAN_DEPTH)));
                 write_line(&mut output, text, &line);
+                open_scans += calls(&line, "scan");
             }
             Err(_) if errors.len() == MAX_ERRORS => break,
             Err(fault) => errors.push(Place::new(&file, index + 1, text).diagnose(*fault)),
         }
     }
     if errors.is_empty() { Ok(output) } else { Err(noting_limit(errors)) }
+}
+
+fn calls(line: &Line<'_>, name: &str) -> usize {
+    line.terms
+        .iter()
+        .filter(|term| matches!(term.kind, TermKind::Call(own, _) if own == name))
+        .count()
 }
 
 fn write_line(output: &mut String, text: &str, line: &Line<'_>) {

@@ -29,6 +29,8 @@ use crate::span::Span;
 
 /// The first line of every file.
 const HEADER: &str = "graphc 1";
+/// What the body of a scan is set in by. It means nothing to the reader.
+const INDENT: &str = "    ";
 /// The largest file that is read. A caller need read no more than one byte past it.
 pub const MAX_BYTES: usize = 64 << 20;
 /// How deep calls, lists, parentheses and signs may nest. The parser recurses this far.

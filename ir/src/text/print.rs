@@ -2,10 +2,10 @@
 
 use rustc_hash::FxHashSet;
 
-use super::HEADER;
 use super::origin::Origin;
 use super::parser::is_literal;
 use super::token::{Kind, token_at};
+use super::{HEADER, INDENT};
 use crate::program::{Action, Arg, Arguments, DeclKind, Declaration, LocalId, Operand};
 use crate::program::{Optimizer, Program, Statement};
 use crate::span::Span;
@@ -63,6 +63,8 @@ struct Printer<'a> {
     keeps_origins: bool,
     /// That of the pending calls, and of the next line.
     origin: Origin,
+    /// How many scans are open.
+    depth: usize,
 }
 
 impl<'a> Printer<'a> {
@@ -86,6 +88,7 @@ impl<'a> Printer<'a> {
             taken,
             keeps_origins: false,
             origin: Origin::default(),
+            depth: 0,
         }
     }
 
@@ -155,7 +158,9 @@ impl<'a> Printer<'a> {
             line = format!("{} = {line}", names.join(", "));
         }
         let codes: Vec<_> = allowed.iter().map(|code| code.name()).collect();
+        self.depth -= usize::from(matches!(action, Action::EndScan(_)));
         self.commented(&line, (!codes.is_empty()).then(|| format!("allow({})", codes.join(", "))));
+        self.depth += usize::from(matches!(action, Action::Scan(_)));
     }
 
     /// A line has one origin, so a call from another is not nested in it.
@@ -250,6 +255,7 @@ impl<'a> Printer<'a> {
     }
 
     fn line(&mut self, text: &str) {
+        self.output.push_str(&INDENT.repeat(self.depth));
         self.output.push_str(text);
         self.output.push('\n');
     }

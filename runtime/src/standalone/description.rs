@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use crate::isa::Isa;
-use crate::table::{Call, Callee, Operand, Routine, Run, Slot, Tables};
+use crate::table::{Call, Callee, Operand, Routine, Run, Scan, Slot, Tables};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -135,7 +135,8 @@ macro_rules! records {
 records! {
     Description { instructions, threads, steps }
     StepDescription { tables, entries, constants, places, checks }
-    Tables { arena_bytes, slots, outputs, stages, tasks, runs, calls, operands }
+    Tables { arena_bytes, slots, outputs, stages, tasks, runs, calls, operands, scans }
+    Scan { stage, length, reverse, count, bases, body }
     Slot { bytes, alignment, written }
     Run { repeat, calls }
     Call { callee, operands, label }

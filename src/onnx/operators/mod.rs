@@ -9,6 +9,7 @@ mod loss;
 mod norm;
 mod pool;
 mod product;
+mod recurrent;
 mod reduction;
 mod resize;
 mod sequence;
@@ -53,6 +54,7 @@ pub fn find(name: &str) -> Option<&'static Operator> {
             norm::operators(),
             pool::operators(),
             product::operators(),
+            recurrent::operators(),
             reduction::operators(),
             resize::operators(),
             sequence::operators(),
@@ -114,7 +116,7 @@ mod tests {
         let listed: Vec<_> = rows.flat_map(str::split_whitespace).collect();
         assert!(listed.len() > 100);
         for name in listed {
-            assert!(name == "If" || super::find(name).is_some(), "{name}");
+            assert!(["If", "Scan"].contains(&name) || super::find(name).is_some(), "{name}");
         }
     }
 }

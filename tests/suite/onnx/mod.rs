@@ -5,5 +5,6 @@ mod external;
 mod fusion;
 mod model;
 mod operators;
+mod recurrent;
 mod refusals;
 mod training;

@@ -11,6 +11,7 @@
 mod differentiate;
 mod flow;
 mod record;
+mod scan;
 mod search;
 
 use std::ops::{Index, Range};

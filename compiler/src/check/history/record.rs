@@ -117,18 +117,22 @@ impl<'a> History<'a> {
     }
 }
 
-struct Recorder<'h, 'a> {
-    history: &'h mut History<'a>,
-    program: &'a Program,
+pub(super) struct Recorder<'h, 'a> {
+    pub history: &'h mut History<'a>,
+    pub program: &'a Program,
     step: usize,
     /// What each declared name holds now. An input has no node before it is read.
     held: Vec<Option<NodeId>>,
-    locals: Vec<NodeId>,
+    pub locals: Vec<NodeId>,
 }
 
 impl Recorder<'_, '_> {
-    fn statement(&mut self, id: StatementId, search: &mut Search) -> Result<(), Box<Diagnostic>> {
-        let (statement, site) = (&self.program[id], Site { step: self.step, statement: id });
+    pub fn statement(
+        &mut self,
+        id: StatementId,
+        search: &mut Search,
+    ) -> Result<(), Box<Diagnostic>> {
+        let (statement, site) = (&self.program[id], self.site(id));
         match &statement.action {
             Action::Call { operation, arguments } => {
                 for &result in &statement.results {
@@ -139,6 +143,8 @@ impl Recorder<'_, '_> {
             Action::Opaque(call) => {
                 statement.results.iter().for_each(|&result| self.call(id, result, &call.autograd));
             }
+            Action::Scan(scan) => self.start_scan(id, scan),
+            Action::EndScan(end) => self.end_scan(id, end, search)?,
             Action::Read(declared) if self.program[*declared].kind == DeclKind::Param => {
                 let param = self.read(Operand::Declared(*declared), id);
                 self.history.push_edge(param, true, None);
@@ -241,13 +247,17 @@ impl Recorder<'_, '_> {
         }
     }
 
-    fn result(&mut self, id: StatementId, tensor: Operand) -> NodeId {
+    pub fn site(&self, statement: StatementId) -> Site {
+        Site { step: self.step, statement }
+    }
+
+    pub fn result(&mut self, id: StatementId, tensor: Operand) -> NodeId {
         let node = self.history.push_node(self.step, Maker::Statement(id), tensor);
         self.locals.push(node);
         node
     }
 
-    fn read(&mut self, operand: Operand, reader: StatementId) -> NodeId {
+    pub fn read(&mut self, operand: Operand, reader: StatementId) -> NodeId {
         match operand {
             Operand::Local(local) => self.locals[local.index()],
             Operand::Declared(id) => {

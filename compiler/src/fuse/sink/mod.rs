@@ -140,6 +140,10 @@ impl Sinker<'_> {
         let home = match node.op {
             Op::Slot(_) | Op::Literal(_) => None,
             Op::Einsum(_) | Op::Gather { .. } => Some(self.give_home(value, &demands)),
+            Op::Loop(_) => {
+                self.add_to_scan(value);
+                None
+            }
             _ if is_pointwise(&node.op) => Some(self.give_home(value, &demands)),
             _ => {
                 self.add_writers(value);

@@ -1,7 +1,7 @@
 //! The groups that write a value which is not computed point by point: a reduction, a scatter, a
 //! routine's result, or a tensor that is assembled from pieces.
 
-use graphc_ir::graph::{Op, Region, View, Walk};
+use graphc_ir::graph::{Loop, Op, Planned, Region, View, Walk};
 use graphc_ir::{Shape, Value};
 
 use super::{Demand, Sinker, Tier, position};
@@ -21,6 +21,24 @@ impl Sinker<'_> {
     ) {
         let group = self.push(Group::new(position, value, Shape::new(), Kind::Routine(routine)));
         self.demand(operand, Demand { group, map: None, epoch: self.epochs[value.index()] });
+    }
+
+    /// Has a scan's group write one more of its results. They all follow the scan's node.
+    pub(super) fn add_to_scan(&mut self, result: Value) {
+        let (graph, scan) = (self.graph, self.graph[result].operands[0]);
+        if self.groups.last().is_none_or(|group| group.value != scan) {
+            let Some(Loop::Call(call)) = graph.loop_op(scan) else {
+                unreachable!("`loops` leaves only calls and their results")
+            };
+            let Planned { body, length, flops, nanoseconds, .. } = **call;
+            let kind = Kind::Routine(Routine::Scan { body, length, flops, nanoseconds });
+            let group = self.push(Group::new(position(scan, Tier::Node), scan, Shape::new(), kind));
+            for &operand in &graph[scan].operands {
+                self.demand(operand, Demand { group, map: None, epoch: self.epochs[scan.index()] });
+            }
+        }
+        let (group, map) = (self.groups.len() - 1, View::identity(graph[result].ty.rank()));
+        self.groups[group].owned.push(Mapped { value: result, map });
     }
 
     fn add_sink(&mut self, group: usize, kind: Kind, source: Mapped, target: Mapped, how: How) {

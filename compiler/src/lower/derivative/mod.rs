@@ -59,7 +59,9 @@ pub fn of_operand<'t>(node: &Node, position: usize, y: Term<'t>, g: Term<'t>) ->
             return None;
         }
         Op::Compare(_) | Op::Argsort { .. } => return None,
-        Op::MulAdd | Op::Copy | Op::AllReduce => unreachable!("no pass reaches {}", node.op),
+        Op::MulAdd | Op::Copy | Op::AllReduce | Op::Loop(_) => {
+            unreachable!("no pass reaches {}", node.op)
+        }
     })
 }
 

@@ -17,6 +17,8 @@
 //!    the threads do: see [`touch::replaces_safely`].
 //! 4. No variable is written before the last check, so a failed step changes none.
 //! 5. Inside a stage's scratch buffer, the same holds for each task's blocks: see [`scratch`].
+//! 6. A scan's body has passed as a step of its own, whose slots and arena are all that it touches.
+//!    Here the scan counts as using each of those whole, in every round.
 //!
 //! By induction over the stages, 2 and 3 give each read the bytes that it would have had. What is
 //! taken on trust is that the calls compute their kernel, with each element stored by one call.
@@ -65,7 +67,7 @@ pub fn verify(stages: &Stages, placement: &Placement, isa: Isa) -> Result<(), Fa
     let scratch: Vec<_> = stages.nests.iter().map(|nest| nest::scratch_bytes(nest, isa)).collect();
     let at = |stage| move |kind| Fault { stage, kind };
     let touches = (stages.stages.iter().enumerate())
-        .map(|(index, stage)| touch::of_stage(stage, &stages.nests, &scratch).map_err(at(index)))
+        .map(|(index, stage)| touch::of_stage(stage, stages, &scratch).map_err(at(index)))
         .collect::<Result<Vec<_>, _>>()?;
     let mut memory = Memory::new(stages, placement, &touches);
     for (index, (stage, touches)) in stages.stages.iter().zip(&touches).enumerate() {

@@ -101,3 +101,23 @@ fn a_check_after_a_write_to_a_variable_is_rejected() {
     plan.stages.stages[check.unwrap()..].rotate_left(1);
     assert_eq!(fault(&plan), Some(FaultKind::LateCheck));
 }
+
+#[test]
+fn a_scan_must_have_room_for_every_row_and_for_its_body() {
+    let text = "input xs: f32[9, 4, 4]
+        h, x = scan([zeros([4, 4])], [xs])
+        h, ys = end_scan([h @ h @ x], [h])
+        output ys = ys";
+    let sound = planned(text, 1).plan;
+    let changed = |change: fn(&mut crate::form::Body)| {
+        let mut plan = sound.clone();
+        change(&mut plan.stages.bodies[0]);
+        fault(&plan)
+    };
+    assert_eq!(changed(|_| {}), None);
+    assert!(matches!(changed(|body| body.rounds.length += 1), Some(FaultKind::OutOfBounds(_))));
+    let larger = changed(|body| body.plan.placement.arena_bytes += 64);
+    assert!(matches!(larger, Some(FaultKind::OutOfBounds(_))));
+    let read_only = changed(|body| body.roles.fill(crate::form::Role::Shared));
+    assert_eq!(read_only, Some(FaultKind::Malformed));
+}

@@ -1,13 +1,12 @@
 //! The bytes that each call of a stage reads and writes, worked out from its function.
 
-use std::sync::Arc;
-
 use graphc_ir::DType;
 use smallvec::{SmallVec, smallvec};
 
 use super::FaultKind;
 use crate::form::{
-    Access, BufferId, Call, Callee, ExprKind, Indirect, Mode, Nest, Operand, Routine, Stage,
+    Access, Body, BufferId, Call, Callee, ExprKind, Home, Indirect, Mode, Nest, Operand, Role,
+    Routine, Stage, Stages,
 };
 
 /// One access of one call.
@@ -112,17 +111,13 @@ pub fn replaces_safely(written: BufferId, read: BufferId, touches: &[Touch]) -> 
 
 /// In the order of the calls, and within a call the reads first. `scratch` has the bytes of working
 /// memory that each nest uses.
-pub fn of_stage(
-    stage: &Stage,
-    nests: &[Arc<Nest>],
-    scratch: &[usize],
-) -> Result<Vec<Touch>, FaultKind> {
+pub fn of_stage(stage: &Stage, step: &Stages, scratch: &[usize]) -> Result<Vec<Touch>, FaultKind> {
     let mut touches = Vec::new();
     let tasks = stage.tasks.iter().enumerate();
     let runs = tasks.flat_map(|(index, task)| task.runs.iter().map(move |run| (index, run)));
     for (run_index, (task, run)) in runs.filter(|(_, run)| run.repeat > 0).enumerate() {
         for (call_index, call) in run.calls.iter().enumerate() {
-            for Use { operand, writes, pointwise, element, axes } in uses(call, nests, scratch)? {
+            for Use { operand, writes, pointwise, element, axes } in uses(call, step, scratch)? {
                 let Some(&Operand { buffer: Some(buffer), offset, stride }) =
                     call.operands.get(operand)
                 else {
@@ -178,11 +173,15 @@ impl Use {
     }
 }
 
-fn uses(call: &Call, nests: &[Arc<Nest>], scratch: &[usize]) -> Result<Vec<Use>, FaultKind> {
+fn uses(call: &Call, step: &Stages, scratch: &[usize]) -> Result<Vec<Use>, FaultKind> {
     match call.callee {
+        Callee::Routine(Routine::Scan { body, .. }) => {
+            let uses = step.bodies.get(body).and_then(scan_uses);
+            uses.filter(|uses| uses.len() == call.operands.len()).ok_or(FaultKind::Malformed)
+        }
         Callee::Routine(routine) => Ok(routine_uses(routine)),
         Callee::Nest(id) => {
-            let nest = nests.get(id.index()).ok_or(FaultKind::Malformed)?;
+            let nest = step.nests.get(id.index()).ok_or(FaultKind::Malformed)?;
             let mut uses = nest_uses(nest)?;
             match call.operands.get(nest.args..) {
                 Some([_]) if scratch[id.index()] == 0 => {}
@@ -192,6 +191,31 @@ fn uses(call: &Call, nests: &[Arc<Nest>], scratch: &[usize]) -> Result<Vec<Use>,
             Ok(uses)
         }
     }
+}
+
+/// `None` if the body writes what the scan only reads, or reads a row that it has yet to write.
+fn scan_uses(Body { graph, plan, roles, rounds, has_count }: &Body) -> Option<Vec<Use>> {
+    let role = |buffer: &BufferId| match plan.stages.buffers[buffer.index()].home {
+        Home::Slot(slot) => roles.get(slot.index()).copied(),
+        _ => None,
+    };
+    let written: Vec<_> = plan.stages.stages.iter().flat_map(|stage| &stage.writes).collect();
+    let read = plan.stages.stages.iter().flat_map(|stage| &stage.reads);
+    let mut stacked = read.filter(|buffer| role(buffer) == Some(Role::Stacked));
+    if roles.len() != graph.slots.len()
+        || written.iter().filter_map(|buffer| role(buffer)).any(|role| !role.writes())
+        || stacked.any(|buffer| !written.contains(&buffer))
+    {
+        return None;
+    }
+    let sizes = |is_listed: fn(Role) -> bool| {
+        let slots = graph.slots.iter().zip(roles).filter(move |(_, role)| is_listed(**role));
+        slots.map(|(slot, role)| slot.ty.bytes() * if role.has_rows() { rounds.length } else { 1 })
+    };
+    let reads = sizes(Role::reads).chain(has_count.then_some(DType::I64.bytes()));
+    let writes = sizes(Role::writes).chain([plan.placement.arena_bytes]);
+    let all = reads.map(|bytes| (false, bytes)).chain(writes.map(|bytes| (true, bytes)));
+    Some(all.enumerate().map(|(at, (writes, bytes))| Use::dense(at, writes, bytes)).collect())
 }
 
 fn routine_uses(routine: Routine) -> Vec<Use> {
@@ -206,7 +230,8 @@ fn routine_uses(routine: Routine) -> Vec<Use> {
             Use::dense(0, false, rows * length * dtype.bytes()),
             Use::dense(1, true, rows * length * DType::I64.bytes()),
         ],
-        Routine::Poison { bytes } => vec![Use::dense(0, true, bytes)],
+        Routine::Scan { .. } => unreachable!("its body says what it uses"),
+        Routine::Poison { bytes } | Routine::Zero { bytes } => vec![Use::dense(0, true, bytes)],
         Routine::Guard { bytes, .. } => vec![Use::dense(0, false, bytes)],
     }
 }

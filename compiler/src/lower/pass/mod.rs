@@ -1,11 +1,17 @@
 //! Reverse-mode differentiation. Gradients are ordinary nodes, so a later pass can go through them.
 
+mod copy;
+mod scan;
+
+use std::collections::BTreeMap;
+
 use graphc_ir::compose::{Derivative, Tape, Term};
-use graphc_ir::graph::{Node, Operands, Origin, OriginId, Phase};
+use graphc_ir::graph::{Loop, Operands, Origin, OriginId, Phase};
 use graphc_ir::limits::{MAX_DERIVATIVE_ORDER, MAX_NODES};
 use graphc_ir::{Span, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::copy::instantiate;
 use super::derivative;
 
 /// The nodes that all passes together may look at.
@@ -18,11 +24,28 @@ pub struct Passes<'t> {
     /// How many times over each origin is a derivative; absent for none.
     orders: FxHashMap<OriginId, usize>,
     visits: usize,
+    /// What each carry of a scan is in the next round, for the nodes before `looked_at`.
+    nexts: FxHashMap<Value, Value>,
+    looked_at: usize,
+}
+
+type Gradients<'t> = FxHashMap<Value, Term<'t>>;
+
+/// One pass, while it runs.
+struct Sweep<'a, 't> {
+    pass: usize,
+    targets: FxHashSet<Value>,
+    path: &'a [Value],
+    on_path: FxHashSet<Value>,
+    /// For each origin, that of its derivative.
+    origins: FxHashMap<OriginId, OriginId>,
+    found: Gradients<'t>,
 }
 
 impl<'t> Passes<'t> {
     pub fn new(tape: &'t Tape, check: Option<fn(Term)>) -> Self {
-        Self { tape, check, orders: FxHashMap::default(), visits: 0 }
+        let (orders, nexts) = Default::default();
+        Self { tape, check, orders, visits: 0, nexts, looked_at: 0 }
     }
 
     /// The gradient of each target that `root` depends on, or the limit that was met.
@@ -32,60 +55,97 @@ impl<'t> Passes<'t> {
         seed: Term<'t>,
         targets: &[Value],
         span: &Span,
-    ) -> Result<FxHashMap<Value, Term<'t>>, String> {
+    ) -> Result<Gradients<'t>, String> {
         let (tape, own_origin) = (self.tape, self.tape.origin());
         let pass = tape.graph().passes.len();
         tape.graph_mut().passes.push(span.clone());
         let targets: FxHashSet<Value> = targets.iter().copied().collect();
         let path = self.path(root.value, &targets)?;
-        let on_path: FxHashSet<Value> = path.iter().copied().collect();
+        let mut sweep = Sweep {
+            pass,
+            targets,
+            on_path: path.iter().copied().collect(),
+            path: &path,
+            origins: FxHashMap::default(),
+            found: Gradients::default(),
+        };
+        self.sweep(&path, &mut Gradients::from_iter([(root.value, seed)]), &mut sweep)?;
+        tape.set_origin(own_origin);
+        Ok(sweep.found)
+    }
 
-        let mut origins = FxHashMap::default();
-        let mut pending = FxHashMap::from_iter([(root.value, seed)]);
-        let mut found = FxHashMap::default();
-        for &value in path.iter().rev() {
+    /// Takes the gradients of `values` out of `pending`, last first, and adds those of their sources.
+    fn sweep(
+        &mut self,
+        values: &[Value],
+        pending: &mut Gradients<'t>,
+        sweep: &mut Sweep<'_, 't>,
+    ) -> Result<(), String> {
+        let tape = self.tape;
+        // For the end of each scan, the gradients of its results, which all come after it.
+        let mut scans: BTreeMap<Value, Vec<_>> = BTreeMap::new();
+        for value in values.iter().rev().copied().map(Some).chain([None]) {
+            while let Some(scan) = scans.last_entry().filter(|scan| Some(*scan.key()) > value) {
+                let (end, seeds) = scan.remove_entry();
+                for (source, part) in self.reverse_scan(end, seeds, sweep)? {
+                    add(pending, source, part);
+                }
+            }
+            let Some(value) = value else { break };
             let gradient = pending.remove(&value);
-            if targets.contains(&value) {
-                found.insert(value, gradient.unwrap_or_else(|| tape.term(value).filled(0.0)));
+            if sweep.targets.contains(&value) {
+                sweep.found.insert(value, gradient.unwrap_or_else(|| tape.term(value).filled(0.0)));
             }
             let Some(gradient) = gradient else { continue };
-            if !self.sources(value).iter().any(|source| on_path.contains(source)) {
+            if !self.sources(value).iter().any(|source| sweep.on_path.contains(source)) {
+                continue;
+            }
+            if let Some(end) = tape.graph().loop_behind(value) {
+                scans.entry(end).or_default().push((value, gradient));
                 continue;
             }
             let forward = tape.graph()[value].origin;
-            let origin = match origins.get(&forward) {
-                Some(&origin) => origin,
-                None => *origins.entry(forward).or_insert(self.derived_origin(forward, pass)?),
-            };
-            tape.set_origin(origin);
-            for (source, part) in pull_back(tape.term(value), gradient, &on_path) {
+            tape.set_origin(self.derived_origin(value, sweep)?);
+            for (source, part) in pull_back(tape.term(value), gradient, &sweep.on_path) {
                 if let Some(check) = self.check.filter(|_| tape.graph()[source].origin != forward) {
                     check(part);
                 }
-                pending.entry(source).and_modify(|sum| *sum = *sum + part).or_insert(part);
+                add(pending, source, part);
             }
             if tape.graph().len() > MAX_NODES {
                 return Err(too_many_nodes());
             }
         }
-        tape.set_origin(own_origin);
-        Ok(found)
+        Ok(())
     }
 
     /// The values on a path from `root` to a target, in ascending order.
     fn path(&mut self, root: Value, targets: &FxHashSet<Value>) -> Result<Vec<Value>, String> {
         let Some(&earliest) = targets.iter().min() else { return Ok(Vec::new()) };
+        let graph = self.tape.graph();
+        let new = graph.values().skip(std::mem::replace(&mut self.looked_at, graph.len()));
+        let ends = new.filter(|&value| graph.loop_op(value) == Some(&Loop::End));
+        self.nexts.extend(ends.flat_map(|end| graph.carries(end)));
         let mut path = reachable(&[root], earliest, |value| self.sources(value));
         self.visits += path.len();
         if self.visits > MAX_VISITS {
             return Err(format!("the passes go through more than {MAX_VISITS} primitives in all"));
         }
         let mut leading = FxHashSet::default();
-        path.retain(|&value| {
-            let leads = targets.contains(&value)
-                || self.sources(value).iter().any(|source| leading.contains(source));
-            leads && leading.insert(value)
-        });
+        // A carry has a source that comes after it, so one walk may not find everything.
+        let has_cycles = path.iter().any(|value| self.nexts.contains_key(value));
+        let mut known = None;
+        while known.is_none_or(|known| has_cycles && known < leading.len()) {
+            known = Some(leading.len());
+            for &value in &path {
+                if targets.contains(&value)
+                    || self.sources(value).iter().any(|source| leading.contains(source))
+                {
+                    leading.insert(value);
+                }
+            }
+        }
+        path.retain(|value| leading.contains(value));
         Ok(path)
     }
 
@@ -95,6 +155,9 @@ impl<'t> Passes<'t> {
         let operands = graph[value].operands.iter().copied();
         let mut sources: Operands = match self.tape.derivative(value) {
             _ if !graph.dtype(value).is_float() => Operands::new(),
+            None if graph.loop_op(value) == Some(&Loop::Carry) => {
+                operands.chain(self.nexts.get(&value).copied()).collect()
+            }
             None => operands.collect(),
             Some(Derivative::Cut) => Operands::new(),
             Some(Derivative::Tied(other)) => operands.chain([other]).collect(),
@@ -106,7 +169,11 @@ impl<'t> Passes<'t> {
         sources
     }
 
-    fn derived_origin(&mut self, forward: OriginId, pass: usize) -> Result<OriginId, String> {
+    fn derived_origin(&mut self, of: Value, sweep: &mut Sweep) -> Result<OriginId, String> {
+        let (forward, pass) = (self.tape.graph()[of].origin, sweep.pass);
+        if let Some(&known) = sweep.origins.get(&forward) {
+            return Ok(known);
+        }
         let order = self.orders.get(&forward).unwrap_or(&0) + 1;
         if order > MAX_DERIVATIVE_ORDER {
             return Err(format!("this derivative's order is above {MAX_DERIVATIVE_ORDER}"));
@@ -115,8 +182,13 @@ impl<'t> Passes<'t> {
         origins.push(Origin { phase: Phase::Backward(pass), ..origins[forward.index()].clone() });
         let derived = OriginId::new(origins.len() - 1);
         self.orders.insert(derived, order);
+        sweep.origins.insert(forward, derived);
         Ok(derived)
     }
+}
+
+fn add<'t>(gradients: &mut Gradients<'t>, value: Value, part: Term<'t>) {
+    gradients.entry(value).and_modify(|sum| *sum = *sum + part).or_insert(part);
 }
 
 pub fn too_many_nodes() -> String {
@@ -171,33 +243,4 @@ fn pull_back<'t>(
         }
     };
     inputs.into_iter().zip(parts).filter(|(input, _)| wanted.contains(input)).collect()
-}
-
-/// Copies what `results` compute from `earliest` on, with some values replaced.
-fn instantiate<'t>(
-    tape: &'t Tape,
-    results: &[Value],
-    earliest: Value,
-    mut replaced: FxHashMap<Value, Value>,
-) -> Vec<Term<'t>> {
-    let uses = |value| {
-        let named =
-            tape.derivative(value).map(|derivative| derivative.values()).unwrap_or_default();
-        tape.graph()[value].operands.iter().copied().chain(named).collect::<Operands>()
-    };
-    for value in reachable(results, earliest, uses) {
-        if replaced.contains_key(&value)
-            || !uses(value).iter().any(|used| replaced.contains_key(used))
-        {
-            continue;
-        }
-        let map = |value| *replaced.get(&value).unwrap_or(&value);
-        let Node { op, operands, ty, .. } = tape.graph()[value].clone();
-        let copy = tape.push(op, &operands.into_iter().map(map).collect::<Operands>(), ty).value;
-        if let Some(derivative) = tape.derivative(value) {
-            tape.set_derivative(copy, derivative.map(map));
-        }
-        replaced.insert(value, copy);
-    }
-    results.iter().map(|result| tape.term(*replaced.get(result).unwrap_or(result))).collect()
 }
