@@ -34,6 +34,7 @@ CALLS = {
     "bessel": lambda x, y, i: [x.i0(), special.i1(x), special.i0e(x * 30), special.i1e(x * 30)],
     "large": lambda x, y, i: [F.selu(x * 200), F.celu(x * 200, 2.0), F.mish(x * 200)],
     "zeros": lambda x, y, i: [x.relu().sinc(), x.relu().xlogy(y.exp()), x.relu().fmax(y.relu())],
+    "windows": lambda x, y, i: [x * torch.hamming_window(4) + torch.kaiser_window(4), F.rrelu(y)],
     "bits": lambda x, y, i: [(i - 2) & 6, (i - 2) | i.flip(0), ~i ^ -5, i << 3, (i - 9) >> i],
     "scans": lambda x, y, i: [x.relu().prod(1), x.cumprod(0), *x.cummax(1), x.logcumsumexp(1), *torch.var_mean(x, 0)],
     "order": lambda x, y, i: [
@@ -113,6 +114,21 @@ def test_gamma_draws_have_the_right_moments_and_gradients(shape):
     density = torch.distributions.Gamma(a, 1.0).log_prob(drawn).exp()
     wanted = (torch.igamma(a - h, drawn) - torch.igamma(a + h, drawn)) / (2 * h * density)
     torch.testing.assert_close(slopes, wanted, rtol=1e-4, atol=0)
+
+
+def test_dirichlet_draws_have_the_right_mean_and_gradient():
+    @graphc.compile
+    def draw(concentration):
+        drawn = torch.distributions.Dirichlet(concentration, validate_args=False).rsample()
+        return drawn.detach(), torch.autograd.grad(drawn[:, 0].sum(), concentration)[0]
+
+    torch.manual_seed(0)
+    shapes = torch.tensor([0.3, 2.0, 40.0], dtype=torch.float64)
+    drawn, gradients = draw(shapes.repeat(20_000, 1).requires_grad_())
+    torch.testing.assert_close(drawn.mean(0), shapes / shapes.sum(), rtol=0.05, atol=0)
+    # The gradients average to that of the first mean.
+    wanted = (torch.eye(3).double()[0] * shapes.sum() - shapes[0]) / shapes.sum() ** 2
+    torch.testing.assert_close(gradients.mean(0), wanted, rtol=0.05, atol=0)
 
 
 MISSING = {

@@ -118,6 +118,18 @@ const SMOOTH: &[&str] = &[
     "transpose(X, -1, -2) @ Z * 0.2",
     "scaled_dot_product_attention(X, Z, Z, is_causal=K)",
     "gather(X, D, argsort(Z, D, K))",
+    "scatter(X, D, argsort(Z, D, K), Z)",
+    "scatter_reduce(X, D, floor_divide(argsort(Z, D), 2), Z + 0.1357, 'amax', K)",
+    "scatter_reduce(X, D, floor_divide(argsort(Z, D), 2), tanh(Z), 'prod', K)",
+    "scatter_reduce(X, D, floor_divide(argsort(Z, D), N), Z, 'mean', K)",
+    "prod(tanh(X) * 0.1 + 1, [D, E], keepdim=K)",
+    "cumprod(tanh(X), D)",
+    "logcumsumexp(X, D)",
+    "atan2(X, square(Y) + 0.5) + asinh(Z)",
+    "roll(X, N, D)",
+    "unfold(X, D, 2, N)",
+    "diagonal(X, M, D, E)",
+    "einsum('...ij,...kj->...ki', X, Z) * 0.2",
 ];
 
 /// These have no derivative that a difference would find.

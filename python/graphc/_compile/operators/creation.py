@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphc._compile.operators.table import aten, call, cast, draws_from, rule, tied
+from graphc._compile.operators.table import aten, call, cast, constant, draws_from, rule, tied
 from graphc._compile.tensors.traced import Form
 
 
@@ -55,6 +55,21 @@ def _linspace(out: Form, start: Any, end: Any, steps: int, **_: Any) -> Tensor:
 @rule(aten.eye)
 def _eye(out: Form, *_: Any, **__: Any) -> Tensor:
     return call("eye", *out.shape, dtype=out.dtype)
+
+
+def _computed(op: Any, out: None, *args: Any, **kwargs: Any) -> Tensor:
+    return constant(lambda: op(*args, **kwargs))
+
+
+for _op in (
+    aten.hann_window,
+    aten.hamming_window,
+    aten.bartlett_window,
+    aten.blackman_window,
+    aten.kaiser_window,
+    aten.range,
+):
+    rule(_op, forms=False)(functools.partial(_computed, _op))
 
 
 def _draw(name: str, out: Form, *_: Any, generator: Any = None, **__: Any) -> Tensor:
@@ -106,6 +121,19 @@ def _randint(out: Form, *args: Any, generator: Any = None, **_: Any) -> Tensor:
 @rule(aten.randint_like)
 def _randint_like(out: Form, x: Tensor, *bounds: Any, generator: Any = None, **_: Any) -> Tensor:
     return _randint(out, *bounds, out.shape, generator=generator)
+
+
+@rule(aten.random_.to, getattr(aten.random_, "from"))
+def _random_in_place(out: Form, x: Tensor, *bounds: Any, generator: Any = None) -> Any:
+    return NotImplemented if None in bounds else _randint(out, *bounds, out.shape, generator=generator)
+
+
+@rule(aten.rrelu, forms=False)
+def _rrelu(
+    out: None, x: Tensor, low: float = 1 / 8, high: float = 1 / 3, training: bool = False, generator: Any = None
+) -> Tensor:
+    slope = _uniform(Form(tuple(x.shape), x.dtype), x, low, high, generator) if training else (low + high) / 2
+    return torch.where(x > 0, x, x * slope)
 
 
 @rule(aten.randperm)

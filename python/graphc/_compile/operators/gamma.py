@@ -29,24 +29,38 @@ def _draw(shape: Tensor, generator: Any) -> Tensor:
     return torch.where(shape < 1, shrunk, drawn).clamp_min(torch.finfo(torch.float64).tiny)
 
 
-@rule(aten._standard_gamma_grad)
-def _slope(out: Any, shape: Tensor, x: Tensor) -> Tensor:
-    """How a draw moves with the shape `a` while its quantile stays.
+def _quadrature(is_upwards: Tensor, width: Tensor) -> tuple[Tensor, Tensor]:
+    """Points and weights for an integral from 0 to either infinity, of a function that falls off over `width`.
 
-    With `t = x exp(u)`, that is `x` times the integral of `(log t - digamma(a)) exp(a u - t + x)` over `u > 0`, or
-    minus that over `u < 0`. It takes the side on which the second factor falls off smoothly.
+    Under Takahasi and Mori's substitution, the trapezoid rule converges very fast.
     """
-    a, x = shape.double().unsqueeze(-1), x.double().unsqueeze(-1)
-    excess = x.log() - a.digamma()
-    side = torch.where((excess > 0) & (x > 1), 1.0, -1.0).double()
-    width = 1 / ((x - a).abs() + x.sqrt())
-    # Takahasi and Mori's substitution, under which the trapezoid rule converges very fast.
     step = 16 / _INTERVALS
     s = torch.arange(_INTERVALS, dtype=torch.float64) * step - 3.5
-    distance = width * (s - (-s).exp()).exp()
-    u = side * distance
-    integrand = side * (excess + u) * (a * u - x * u.expm1()).exp() * distance * (1 + (-s).exp())
-    return (x * integrand).sum(-1) * step
+    points = torch.where(is_upwards, width, -width) * (s - (-s).exp()).exp()
+    return points, points * (1 + (-s).exp()) * step
+
+
+@rule(aten._standard_gamma_grad, forms=False)
+def _gamma_slope(out: Any, shape: Tensor, drawn: Tensor) -> Tensor:
+    """How a draw `x` moves with the shape `a` while its quantile stays.
+
+    With `t = x exp(u)`, that is `x` times the integral of `(log t - digamma(a)) exp(a u - t + x)` from `u = 0` to
+    either infinity. It takes the side on which the second factor falls off smoothly.
+    """
+    a, x = shape.double().unsqueeze(-1), drawn.double().unsqueeze(-1)
+    excess = x.log() - a.digamma()
+    u, weights = _quadrature((excess > 0) & (x > 1), 1 / ((x - a).abs() + x.sqrt()))
+    return (x * (excess + u) * (a * u - x * u.expm1()).exp() * weights).sum(-1).to(shape.dtype)
+
+
+@rule(aten._dirichlet_grad, forms=False)
+def _beta_slope(out: None, drawn: Tensor, concentration: Tensor, total: Tensor) -> Tensor:
+    """The same for a draw from a beta distribution, divided by `1 - x`. Here `logit t = logit x + u`."""
+    x, a, total = (each.double().unsqueeze(-1) for each in (drawn, concentration, total))
+    u, weights = _quadrature(x * total > a, 1 / ((x * total - a).abs() + (x * (1 - x) * total).sqrt()))
+    log_t, log_rest = (call("logsigmoid", sign * (x.log() - (-x).log1p() + u)) for sign in (1, -1))
+    density = (a * (log_t - x.log()) + (total - a) * (log_rest - (-x).log1p())).exp()
+    return (x * (log_t - a.digamma() + total.digamma()) * density * weights).sum(-1).to(drawn.dtype)
 
 
 @rule(aten._standard_gamma)
@@ -55,10 +69,10 @@ def _standard_gamma(out: Form, shape: Tensor, generator: Any = None) -> Tensor:
     value = drawn.to(out.dtype).clamp_min(torch.finfo(out.dtype).tiny)
     if not has_history(shape):
         return value
-    return grafted(value, shape * _slope(out, shape.detach(), drawn).to(out.dtype))
+    return grafted(value, shape * _gamma_slope(out, shape.detach(), drawn))
 
 
-@rule(aten._sample_dirichlet)
-def _dirichlet(out: Form, concentration: Tensor, generator: Any = None) -> Tensor:
-    drawn, limits = _draw(concentration.detach().double(), generator), torch.finfo(out.dtype)
-    return (drawn / drawn.sum(-1, keepdim=True)).clamp(limits.tiny, 1 - limits.eps / 2)
+@rule(aten._sample_dirichlet, forms=False)
+def _dirichlet(out: None, concentration: Tensor, generator: Any = None) -> Tensor:
+    drawn, limits = _draw(concentration.detach().double(), generator), torch.finfo(concentration.dtype)
+    return (drawn / drawn.sum(-1, keepdim=True)).to(concentration.dtype).clamp(limits.tiny, 1 - limits.eps / 2)
