@@ -9,5 +9,6 @@
 | `operators/` | each of torch's operators, in graphc's |
 | `autograd/` | passes, `.grad`, hooks, custom functions and optimizers |
 | `numbers` | Python numbers that vary from call to call |
+| `patches`, `conversions` | what is replaced during a trace, since no mode of torch's sees it |
 | `finish`, `binding`, `variant` | turns a trace into what runs on each call |
 """

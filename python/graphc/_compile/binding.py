@@ -14,6 +14,8 @@ from graphc._compile.trace import Trace
 from graphc._compile.values import TORCH_TYPES, Value, stored_as
 from graphc._compile.world.registers import Instruction, perform
 
+_CPU = torch.device("cpu")
+
 
 class Binding:
     def __init__(
@@ -33,7 +35,7 @@ class Binding:
             self._known.update(optimizer.slots)
         self._bindings = [self._bind(*slot) for slot in step.slots()]
         self._refuse_shared_copies()
-        self._makers = [functools.partial(torch.empty, each.shape, dtype=each.dtype, device="cpu") for each in outputs]
+        self._makers = [functools.partial(torch.empty, each.shape, dtype=each.dtype, device=_CPU) for each in outputs]
         self.runner = self.runner_of(step)
 
     def runner_of(self, step: _native.Step) -> _native.Runner:

@@ -7,24 +7,21 @@ from __future__ import annotations
 
 import builtins
 import contextlib
-import dis
 import functools
-import inspect
 import math
 import os
 import sys
 from collections.abc import Callable, Iterator
-from types import CodeType, FrameType
 from typing import Any
 
 import torch
+import torch._dynamo  # Meta kernels import it, and it must not find the replacements when they do.
 import torch.utils.checkpoint
 from torch.nn.utils import clip_grad
 
 from graphc._compile import frames, numbers
 from graphc._compile.autograd import functions, optimizers
-from graphc._compile.numbers import Number
-from graphc._compile.trace import Trace, active, current
+from graphc._compile.trace import Trace, active
 
 #: Takes the trace, the true function and its arguments.
 Replacement = Callable[..., Any]
@@ -69,37 +66,36 @@ def stand_in(method: Any) -> Any:
     return _wrapped(method, _mathematics) if method in numbers.MATH else method
 
 
+def _is_the_steps(trace: Trace) -> bool:
+    """For a replacement: whether the step's code has called it."""
+    return trace.is_watching() and not sys._getframe(3).f_code.co_filename.startswith(frames.OWN)
+
+
 def _naming(trace: Trace, true: Any, owner: Any, name: Any, *rest: Any) -> Any:
-    if (
-        type(name) is str
-        and name not in trace.world.names
-        and not sys._getframe(2).f_code.co_filename.startswith(frames.OWN)
-    ):
+    if type(name) is str and name not in trace.world.names and _is_the_steps(trace):
         with torch._C.DisableTorchFunction():
             trace.world.names.mention([name])
     return true(owner, name, *rest)
 
 
 def _vars(trace: Trace, true: Any, *owner: Any) -> Any:
-    caller = sys._getframe(2)
-    if owner and not caller.f_code.co_filename.startswith(frames.OWN):
+    if owner and _is_the_steps(trace):
         with torch._C.DisableTorchFunction():
             trace.world.names.mention_on(*owner)
-    return true(*owner) if owner else caller.f_locals
+    return true(*owner) if owner else sys._getframe(2).f_locals
 
 
 def _import(trace: Trace, true: Any, *args: Any, **kwargs: Any) -> Any:
     """A function that imports a module itself reaches its globals."""
     module = true(*args, **kwargs)
-    caller = sys._getframe(2).f_code
-    if caller.co_flags & inspect.CO_NEWLOCALS and not frames.is_trusted(caller.co_filename):
+    if _is_the_steps(trace) and not frames.is_trusted(sys._getframe(2).f_code.co_filename):
         with torch._C.DisableTorchFunction():
             trace.world.pinned(module, module.__name__)
     return module
 
 
 def _environment(trace: Trace, true: Any, environ: Any, key: str) -> str:
-    if trace.world.register_of(environ) is None:
+    if _is_the_steps(trace) and trace.world.register_of(environ) is None:
         trace.world.called(f"os.environ[{key!r}]", functools.partial(environ._data.get, environ.encodekey(key)))
     return true(environ, key)
 
@@ -170,67 +166,3 @@ _REPLACED: list[tuple[Any, str, Replacement]] = [
     (torch.utils.checkpoint, "_checkpoint_impl", _checkpoint),
     (torch, "set_autocast_enabled", _autocast),
 ]
-
-
-class Conversions:
-    """Lets `float(loss)` and `int(count)` give numbers that vary, which Python's own cannot.
-
-    They become globals of each of the user's modules, for as long as its running code only calls them.
-    """
-
-    def __init__(self) -> None:
-        self._added: list[tuple[dict[str, Any], str]] = []
-        self._barred: set[tuple[int, str]] = set()
-
-    def enter(self, frame: FrameType) -> None:
-        code, namespace = frame.f_code, frame.f_globals
-        for kind in (float, int):
-            name = kind.__name__
-            if name not in code.co_names:
-                continue
-            is_ours = any(namespace is known and name == added for known, added in self._added)
-            if not _only_calls(code, name):
-                self._barred.add((id(namespace), name))
-                if is_ours:
-                    namespace.pop(name, None)
-            elif name not in namespace and (id(namespace), name) not in self._barred:
-                namespace[name] = _CONVERSIONS[kind]
-                self._added.append((namespace, name))
-
-    def remove(self) -> None:
-        for namespace, name in self._added:
-            namespace.pop(name, None)
-
-
-@functools.lru_cache(maxsize=1024)
-def _only_calls(code: CodeType, name: str) -> bool:
-    uses = [
-        each
-        for each in dis.get_instructions(code)
-        if each.opname in ("LOAD_GLOBAL", "LOAD_NAME") and each.argval == name
-    ]
-    return all(each.opname == "LOAD_GLOBAL" and (each.arg or 0) & 1 for each in uses)
-
-
-class _Conversion(type):
-    """Code that runs on another thread may still use it as a type."""
-
-    kind: type
-
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        if active.trace is not None and len(args) == 1 and not kwargs:
-            if isinstance(args[0], torch.Tensor):
-                current().locate()
-                return numbers.apply(cls.kind, numbers.item(current(), args[0]))
-            if type(args[0]) is Number:
-                return numbers.apply(cls.kind, args[0])
-        return cls.kind(*args, **kwargs)
-
-    def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, cls.kind)
-
-    def __getattr__(cls, name: str) -> Any:
-        return getattr(cls.kind, name)
-
-
-_CONVERSIONS = {kind: _Conversion(kind.__name__, (), {"kind": kind}) for kind in (float, int)}

@@ -89,6 +89,7 @@ class Trace:
         #: The first refusal, in case the user's code catches it.
         self.failure: Error | None = None
         self.function_mode: Any = None
+        self.is_watching: Callable[[], bool] = bool
         #: The code that gives derivatives, which holds traced tensors until the trace ends.
         self.nodes: list[Node] = []
         self.leaves: list[Leaf] = []

@@ -18,6 +18,7 @@ import graphc._compile.operators  # noqa: F401 (it fills the table of rules)
 from graphc import _native
 from graphc._compile import binding, frames, numbers, patches
 from graphc._compile.autograd import optimizers
+from graphc._compile.conversions import Conversions
 from graphc._compile.finish import Ending
 from graphc._compile.steps import Steps
 from graphc._compile.tensors.dispatch import Dispatch
@@ -151,9 +152,9 @@ def _still_recording(trace: Trace) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _recording(trace: Trace, line: frames.Line) -> Iterator[None]:
-    conversions = patches.Conversions()
+    conversions = Conversions()
     watcher, profile = Watcher(trace, conversions.enter), sys.getprofile()
-    trace.function_mode = Methods(trace)
+    trace.function_mode, trace.is_watching = Methods(trace), watcher.is_watching
     if torch.is_autocast_enabled("cpu"):
         patches.note_autocast(trace)
     with contextlib.ExitStack() as stack:

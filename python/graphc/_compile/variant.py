@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from graphc import _native
+from graphc._compile.world.composites import KEYWORDS
 from graphc._compile.world.registers import MISSING, Instruction, Unmet, perform
 from graphc._compile.world.walk import World
 
@@ -53,7 +54,7 @@ class Variant:
         if (mismatch := self.guards.mismatch(root)) is not None:
             index, found = mismatch
             was, now = self._was[index], described(found)
-            label = "the keyword arguments" if self._labels[index] == "**" else f"`{self._labels[index]}`"
+            label = "the keyword arguments" if self._labels[index] == KEYWORDS else f"`{self._labels[index]}`"
             return f"{label} has changed" if was == now else f"{label} was {was}, and is now {now}"
         objects = self.guards.reach(root) or []
         for instruction in self.before:

@@ -39,6 +39,8 @@ enum Test {
     /// Of the type, and no other guard with this test or `Tensor` reaches it.
     Instance,
     Sized(usize),
+    /// It is a plain `dict`, and the expected object is the tuple of its keys.
+    Keys,
     /// It is the object that this earlier guard reached.
     Same(usize),
     Tensor(Form, bool),
@@ -99,7 +101,7 @@ impl Guards {
         root: &Bound<'py, PyAny>,
     ) -> PyResult<Result<Vec<Bound<'py, PyAny>>, Mismatch<'py>>> {
         let mut found = Vec::with_capacity(self.guards.len());
-        let mut distinct = Vec::new();
+        let mut distinct = Vec::with_capacity(self.guards.len() / 4);
         for (index, guard) in self.guards.iter().enumerate() {
             let object = guard.find(root, &found)?;
             let object = object.unwrap_or_else(|| self.missing.bind(root.py()).clone());
@@ -144,6 +146,7 @@ impl Guard {
             "type" => Test::Type,
             "instance" => Test::Instance,
             "sized" => Test::Sized(detail.extract()?),
+            "keys" => Test::Keys,
             "same" => Test::Same(earlier(detail.extract()?)?),
             "tensor" => {
                 let requires_grad = requires_grad(&detail)?;
@@ -203,6 +206,10 @@ impl Guard {
             },
             Test::Type | Test::Instance => has_type(),
             Test::Sized(length) => has_type() && object.len()? == *length,
+            Test::Keys => match object.cast_exact::<PyDict>() {
+                Ok(dict) => has_keys(dict, expected.cast()?)?,
+                Err(_) => false,
+            },
             Test::Same(earlier) => object.is(&found[*earlier]),
             Test::Tensor(form, needs_grad) => {
                 has_type()
@@ -220,6 +227,18 @@ impl Guard {
             }
         })
     }
+}
+
+fn has_keys(dict: &Bound<'_, PyDict>, keys: &Bound<'_, PyTuple>) -> PyResult<bool> {
+    if dict.len() != keys.len() {
+        return Ok(false);
+    }
+    for ((key, _), expected) in dict.iter().zip(keys.iter_borrowed()) {
+        if !key.is(&*expected) && !(key.is_exact_instance_of::<PyString>() && key.eq(expected)?) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 fn requires_grad(tensor: &Bound<'_, PyAny>) -> PyResult<bool> {

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copy
 import dataclasses
 import functools
 import io
@@ -9,7 +10,9 @@ import json
 import logging
 import math
 import queue
+import threading
 
+import pytest
 import torch
 import torch.nn.functional as F
 from eagerly import batch, classifier, like_eager, mlp, training
@@ -252,4 +255,44 @@ def test_a_compiled_function_inside_another(compile):
     net, _, inner = classifier()
     inner = graphc.compile(inner) if compile.__name__ == "compile" else inner
     step = compile(lambda x, y: inner(x, y) + inner(x * 2, y))
+    return [step(*batch()) for _ in range(3)], net
+
+
+@like_eager(settles=False)
+def test_a_queue_that_another_thread_empties(compile):
+    waiting, got = queue.Queue(), []
+    reader = threading.Thread(target=lambda: got.extend(iter(waiting.get, None)), daemon=True)
+    reader.start()
+    step = compile(lambda x: waiting.put(x.sum().item()))
+    for _ in range(4):
+        step(torch.randn(3))
+    waiting.put(None)
+    reader.join()
+    return got
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@like_eager
+def test_the_old_weight_and_spectral_norms(compile):
+    net = nn.Sequential(nn.utils.weight_norm(nn.Linear(4, 5)), nn.Tanh(), nn.utils.spectral_norm(nn.Linear(5, 3)))
+    step = compile(training(torch.optim.SGD(net.parameters(), lr=0.1), lambda x, y: F.cross_entropy(net(x), y)))
+    return [step(*batch()) for _ in range(4)], net, net[0].weight
+
+
+@like_eager
+def test_a_network_and_an_optimizer_that_the_step_makes(compile):
+    net = mlp(4, 5, 3)
+
+    @compile
+    def step(x, y):
+        learner = copy.deepcopy(net)
+        opt = torch.optim.Adam(learner.parameters(), lr=0.1, eps=1e-3)
+        for _ in range(2):
+            opt.zero_grad()
+            nn.CrossEntropyLoss()(learner(x), y).backward()
+            opt.step()
+        for slow, fast in zip(net.parameters(), learner.parameters()):
+            slow.data.lerp_(fast.data, 0.5)
+        return learner
+
     return [step(*batch()) for _ in range(3)], net

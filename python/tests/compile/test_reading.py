@@ -294,3 +294,25 @@ def test_a_profile_function_is_put_back(compile):
         return step(X), step(X), sys.getprofile() is profile
     finally:
         sys.setprofile(None)
+
+
+@like_eager
+def test_code_that_asks_for_an_exact_type(compile):
+    kind = float
+    step = compile(lambda x, n: x + (type(n) is kind) + 2 * (type(x + 1) is torch.Tensor))
+    return [step(X, n) for n in (1.0, 2.0, 3.0)]
+
+
+@like_eager
+def test_a_list_of_tensors_whose_length_varies_beside_one_that_grows(compile):
+    sums = []
+    step = compile(lambda parts: sums.append(torch.cat(parts).sum()))
+    return [step([X.clone() for _ in range(n)]) for n in [1, 2] * 4], sums
+
+
+@like_eager(settles=False)
+def test_a_replay_buffer_that_is_sampled_in_the_step(compile):
+    random.seed(0)
+    memory = collections.deque(([float(n), 1.0] for n in range(20_000)), maxlen=20_000)
+    step = compile(lambda: torch.tensor(random.sample(memory, 4)).mean(0))
+    return [(step(), memory.append([-1.0, 0.0])) for _ in range(3)]

@@ -154,3 +154,17 @@ def test_autocast_computes_in_float32_and_says_so_once(is_inside):
         results = [step(x), step(x[:2, :2].clone())]
     torch.testing.assert_close(results[0], x @ x)
     assert len(told) == 1
+
+
+@like_eager(settles=False)
+def test_the_habits_of_old_code(compile):
+    @compile
+    def step(x):
+        leaf = torch.autograd.Variable(x.data.new(3).fill_(2), requires_grad=True)
+        (leaf * x).sum().backward()
+        ones = torch.FloatTensor(3).fill_(1).type_as(x).type(torch.DoubleTensor)
+        with torch.inference_mode():
+            larger = (x > 0).sum()
+        return leaf.grad.data, ones + torch.Tensor([1, x[1], x.sum().item()]).isfinite(), larger.item(), x.type(), x.new_tensor([x[0], 1.0])
+
+    return thrice(step, 3)

@@ -39,7 +39,7 @@ class Dispatch(TorchDispatchMode):
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        return False  # It would import Dynamo, which takes seconds.
+        return False  # Dynamo is not running, and its wrapper would slow every operator.
 
     def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         if self._is_nested:
@@ -138,6 +138,7 @@ def _decomposed(trace: Trace, op: Any, args: tuple[Any, ...], kwargs: dict[str, 
 
 
 def _by_rule(rule: Rule, trace: Trace, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    forms: Any
     if _writes_first(op):
         forms = traced.form_of(args[0])
     else:
@@ -173,7 +174,7 @@ def _conformed_value(trace: Trace, result: torch.Tensor, form: Form) -> Value:
 
 def _in_place(trace: Trace, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     packet = getattr(aten, op.overloadpacket.__name__[:-1])
-    twin = getattr(packet, op._overloadname, None)
+    twin: Any = getattr(packet, op._overloadname, None)
     is_twin = twin is not None and [a.type for a in twin._schema.arguments] == [a.type for a in op._schema.arguments]
     result = (twin if is_twin else packet)(*args, **kwargs)
     if not isinstance(args[0], torch.Tensor):

@@ -33,6 +33,8 @@ def call(trace: Trace, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
         and (type(args[0]) is Number or type(args[0]) in (list, tuple) and has_traced(args[0]))
     ):
         return tensor(trace, args[0], kwargs.get("dtype"))
+    if func in (Tensor.new_tensor, Tensor.new) and len(args) == 2 and type(args[1]) is list and has_traced(args[1]):
+        return tensor(trace, args[1], kwargs.get("dtype") or args[0].dtype)
     if not any(map(_has_number, args)) and not any(map(_has_number, kwargs.values())):
         return func(*args, **kwargs)
     trace.locate()

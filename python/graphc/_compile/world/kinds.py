@@ -37,6 +37,8 @@ _TRANSPARENT = frozenset(
     [object, dict, list, tuple, set, collections.OrderedDict, collections.defaultdict, collections.deque]
     + [types.SimpleNamespace, threading.local, typing.Generic]
 )
+#: Other threads change these, so a change to one must be neither undone nor repeated.
+_CONCURRENT = frozenset(["threading", "queue", "multiprocessing", "concurrent", "asyncio"])
 #: The attributes in which each keeps what it wraps.
 WRAPPERS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
@@ -62,12 +64,14 @@ def is_array(cls: type) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def is_transparent(cls: type) -> bool:
+def is_transparent(cls: Any) -> bool:
     """Whether its instances keep all their state where Python can see it."""
     return issubclass(cls, tuple) or all(each in _TRANSPARENT or _is_pythons(each) for each in cls.__mro__)
 
 
 def _is_pythons(cls: type) -> bool:
+    if str(cls.__module__).partition(".")[0] in _CONCURRENT:
+        return False
     is_native = any(type(member) in _NATIVE_METHODS and _owner(member) is cls for member in vars(cls).values())
     return cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE and not is_native
 

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import contextvars
-import functools
 import pickle
-import threading
 import types
 import weakref
-from collections import Counter, OrderedDict, deque
+from collections import Counter, deque
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
@@ -17,10 +15,10 @@ import torch
 
 from graphc._compile import frames
 from graphc._compile.frames import Line
-from graphc._compile.world import holders, kinds
+from graphc._compile.world import composites, kinds
 from graphc._compile.world.habits import Caution, Habits, Unread
-from graphc._compile.world.holders import Entries, Fields, Items
-from graphc._compile.world.names import MEMBERS, Names, Namespace
+from graphc._compile.world.holders import Fields, Items
+from graphc._compile.world.names import Names, Namespace
 from graphc._compile.world.registers import MISSING, Reach, Registers
 
 MOST_GUARDS = 200_000
@@ -68,7 +66,7 @@ class World(Registers):
 
     def is_argument(self, register: int) -> bool:
         """Whether it is an argument, or in a list or a dictionary that is one."""
-        while (how := self.rows[register][0]) in ("index", "entries", "apply"):
+        while (how := self.rows[register][0]) in ("index", "item", "entries", "apply"):
             register = self.rows[register][1]
         return how == "root"
 
@@ -81,8 +79,8 @@ class World(Registers):
         root[0] = tuple(
             self.visit(each, labels[index], Reach("index", args, index)) for index, each in enumerate(root[0])
         )
-        self.visit(root[1], "**", Reach("index", 0, 1))
-        self._fixed(function, "self", Reach("constant", 0, function))
+        self.visit(root[1], composites.KEYWORDS, Reach("index", 0, 1))
+        self.fixed(function, "self", Reach("constant", 0, function))
 
     def pinned(self, found: Any, label: str) -> int:
         """The register of an object. If no path leads to it, the trace holds on to the object itself."""
@@ -92,19 +90,14 @@ class World(Registers):
 
     def called(self, label: str, function: Callable[[], Any]) -> None:
         """Guards what a function without effects gives."""
-        self._fixed(function(), label, Reach("call", self.constant(function)))
+        self.fixed(function(), label, Reach("call", self.constant(function)))
 
     def attribute(self, register: int, name: str) -> Any:
         """Guards and gives an attribute that C code keeps, such as a tensor's `grad`."""
         with torch._C.DisableTorchFunction():
             found = getattr(self.objects[register], name)
-            self._fixed(found, f"{self.labels[register]}.{name}", Reach("attribute", register, name))
+            self.fixed(found, f"{self.labels[register]}.{name}", Reach("attribute", register, name))
         return found
-
-    def enter_globals(self, namespace: dict[str, Any]) -> None:
-        if not self.names.knows(namespace):
-            register = self.constant(namespace)
-            self._namespace(namespace, Fields(namespace, register, dict, holders.put_item), register, "")
 
     def watch_generator(self, found: Any, label: str) -> bool:
         state = kinds.generator_state(found)
@@ -156,6 +149,14 @@ class World(Registers):
         habits = self.habits
         return habits.varies(self._key(label), fingerprint) and label not in habits.read and not habits.caution
 
+    def _may_be_unread(self, found: Any, label: str, reach: Reach) -> bool:
+        """A list among the arguments is there to be read, unless it only names what is in a batch."""
+        if len(found) > MOST_ITEMS:
+            return not self.habits.caution
+        names = [each if type(each) is str else None for each in found]
+        is_given = reach.how != "constant" and self.is_argument(reach.parent)
+        return not (is_given and None in names) and self._is_unread(label, names)
+
     def _key(self, label: str) -> tuple[str, int]:
         """Tells apart the objects that have one name, as in two closures."""
         self._namesakes[label] += 1
@@ -172,41 +173,38 @@ class World(Registers):
         if issubclass(cls, torch.Tensor):
             self._tensor(found, label, reach)
         elif issubclass(cls, type):
-            self._class(found, self.add(found, label, reach, "is", found))
+            self.add(found, label, reach, "is", found)
+            composites.classes(self, found)
         elif issubclass(cls, types.ModuleType):
             self.add(found, label, reach, "is", found)
             if not frames.is_trusted_module(found.__name__):
-                self.enter_globals(vars(found))
+                composites.global_names(self, vars(found))
         elif cls is types.FunctionType:
-            self._function(found, label, reach)
+            composites.function(self, found, label, reach)
+        elif cls is types.CellType:
+            composites.cell(self, found, label, reach)
         elif cls in kinds.WRAPPERS:
             register = self.add(found, label, reach, "type", cls)
             for name in kinds.WRAPPERS[cls]:
-                self._fixed(
+                self.fixed(
                     getattr(found, name), "self" if name == "__self__" else label, Reach("attribute", register, name)
                 )
         elif issubclass(cls, weakref.ref):
-            self._fixed(found(), label, Reach("call", self.add(found, label, reach, "type", cls)))
+            self.fixed(found(), label, Reach("call", self.add(found, label, reach, "type", cls)))
         elif kinds.is_array(cls):
             self._array(found, label, reach)
-        elif (
-            cls in (list, deque)
-            and len(found) > MOST_ITEMS
-            and not self.habits.caution
-            or cls in (list, deque)
-            and self._is_unread(label, [each if type(each) is str else None for each in found])
-        ):
+        elif cls in (list, deque) and self._may_be_unread(found, label, reach):
             return self._stand_for(found, label, reach)
         elif cls.__module__.startswith("graphc") and "__wrapped__" in getattr(found, "__dict__", ()):
             register = self.add(found, label, reach, "type", cls)
-            self._fixed(found.__wrapped__, label, Reach("attribute", register, "__wrapped__"))
+            self.fixed(found.__wrapped__, label, Reach("attribute", register, "__wrapped__"))
         elif kinds.is_transparent(cls):
-            return self._instance(found, cls, label, reach)
+            return composites.instance(self, found, label, reach)
         else:
             return self._opaque(found, cls, label, reach)
         return found
 
-    def _fixed(self, found: Any, label: str, reach: Reach) -> None:
+    def fixed(self, found: Any, label: str, reach: Reach) -> None:
         """Visits an object in a place where no stand-in can be put."""
         if kinds.is_plain(type(found)) and type(found) is not bool:
             self.add(found, label, reach, "equal", found)
@@ -227,13 +225,13 @@ class World(Registers):
                 not isinstance(found.__self__, (types.ModuleType, types.NoneType))
                 and type(found.__self__).__name__ != "PyCapsule"
             ):
-                self._fixed(found.__self__, label, Reach("attribute", register, "__self__"))
+                self.fixed(found.__self__, label, Reach("attribute", register, "__self__"))
             return self._other(found)
         register = self.add(found, label, reach, "is", found)
         if cls is contextvars.ContextVar:
-            self._fixed(found.get(None), label, Reach("apply", register, _value_of_variable))
+            self.fixed(found.get(None), label, Reach("apply", register, _value_of_variable))
         elif cls is types.MappingProxyType:
-            self._fixed(dict(found), label, Reach("apply", register, dict))
+            self.fixed(dict(found), label, Reach("apply", register, dict))
         elif not self.watch_generator(found, label) and not callable(found) and not hasattr(cls, "__members__"):
             self.has_opaque = True
             self.only_once(f"it uses `{label}`, a `{cls.__name__}` whose state graphc cannot see")
@@ -243,7 +241,7 @@ class World(Registers):
         if type(found).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ or not kinds.has_memory(found):
             self.add(found, label, reach, "type", type(found))
         else:
-            self._attributes(found, self.add(found, label, reach, "tensor", type(found), found), label)
+            composites.attributes(self, found, self.add(found, label, reach, "tensor", type(found), found), label)
 
     def _array(self, found: Any, label: str, reach: Reach) -> None:
         if found.nbytes > LARGEST_ARRAY or found.dtype.hasobject:
@@ -253,133 +251,14 @@ class World(Registers):
         self.add(found, label, reach, "passes", is_same)
         self.arrays.append((label, found, is_same))
 
-    def _class(self, found: type, register: int) -> None:
-        for cls in found.__mro__:
-            if not self.names.knows(cls) and not frames.is_trusted_module(cls.__module__):
-                fields = Fields(cls, self.constant(cls), lambda cls: dict(vars(cls)), holders.put_attribute)
-                self._namespace(cls, fields, self.constant(vars(cls)), f"{cls.__name__}.")
-
-    def _function(self, found: types.FunctionType, label: str, reach: Reach) -> None:
-        code = found.__code__
-        if "<" in code.co_qualname:  # It may be made anew for each call.
-            register = self.add(found, label, reach, "type", types.FunctionType)
-        else:
-            register = self.add(found, label, reach, "is", found)
-        self.add(code, label, Reach("attribute", register, "__code__"), "is", code)
-        if found.__closure__:
-            cells = self.add(found.__closure__, label, Reach("attribute", register, "__closure__"))
-            for index, (name, cell) in enumerate(zip(code.co_freevars, found.__closure__)):
-                self._cell(cell, name, Reach("index", cells, index))
-        if frames.is_trusted(code.co_filename):
-            return
-        # A network must be known by its own name before an optimizer leads to its parameters.
-        networks = [name for name in code.co_names if issubclass(type(found.__globals__.get(name)), torch.nn.Module)]
-        if networks:
-            self.enter_globals(found.__globals__)
-            self.names.mention_on(found.__globals__, networks)
-        fields = Fields(
-            found, register, holders.read_attributes(["__defaults__", "__kwdefaults__"]), holders.put_attribute
-        )
-        self.holders.append(fields)
-        for name, defaults in fields.before.items():
-            values = defaults.values() if isinstance(defaults, dict) else defaults or ()
-            if values and "<" in code.co_qualname or not all(v is None or kinds.is_plain(type(v)) for v in values):
-                self._field(fields, name, f"{label}.{name}", Reach("attribute", register, name))
-        if vars(found):
-            self._attributes(found, register, label)
-
-    def _cell(self, cell: types.CellType, name: str, reach: Reach) -> None:
-        if id(cell) in self._seen:
-            self.add(cell, name, reach, "same", None, self._seen[id(cell)][0])
-            return
-        register = self.add(cell, name, reach)
-        self._seen[id(cell)] = (register, cell)
-        fields = Fields(cell, register, holders.read_attributes(["cell_contents"]), holders.put_attribute)
-        self.holders.append(fields)
-        self._field(fields, "cell_contents", name, Reach("attribute", register, "cell_contents"))
-
-    def _instance(self, found: Any, cls: type, label: str, reach: Reach) -> Any:
-        stand_in = found
-        if issubclass(cls, (dict, list, tuple, deque, set)):
-            register = self.add(found, label, reach, "sized", cls, len(found))
-            stand_in = (
-                self._entries(found, register, label)
-                if isinstance(found, dict)
-                else self._items(found, register, label)
-            )
-            if cls.__module__ in ("builtins", "collections"):
-                return stand_in
-        else:
-            register = self.add(found, label, reach, "instance", cls)
-        self._class(cls, register)
-        if cls.__dictoffset__ or issubclass(cls, threading.local):
-            self._attributes(found, register, label)
-        if slots := kinds.slots(cls):
-            fields = Fields(found, register, holders.read_attributes(slots), holders.put_attribute)
-            self.holders.append(fields)
-            self.names.enter(found, Namespace(fields, register, "attribute", f"{label}."))
-        return stand_in
-
-    def _entries(self, found: dict[Any, Any], register: int, label: str) -> Any:
-        fields = Entries(found, register)
-        self.holders.append(fields)
-        if not fields.before:
-            return found
-        reach = Reach("apply", register, _entries_of) if isinstance(found, OrderedDict) else Reach("entries", register)
-        entries = self.add(None, label, reach)
-        owner, _, member = label.rpartition(".")
-        for index, key in enumerate(fields.before):
-            self._fixed(key, f"a key of {label}", Reach("index", entries, 2 * index))
-            shown = repr(key) if type(key) in (str, int) else self.label_of(key) or index
-            own = f"{owner}.{key}" if member in MEMBERS else key if label == "**" else f"{label}[{shown}]"
-            self._field(fields, key, own, Reach("index", entries, 2 * index + 1))
-        return found
-
-    def _items(self, found: Any, register: int, label: str) -> Any:
-        items = Items(found, register)
-        if not isinstance(found, (list, tuple)):
-            register = self.add(None, label, Reach("apply", register, tuple))
-        if not isinstance(found, tuple):
-            self.holders.append(items)
-        places = [
-            (each, f"{label}[{index}]", Reach("index", register, index)) for index, each in enumerate(items.before)
-        ]
-        if isinstance(found, set) or isinstance(found, tuple) and not (type(found) is tuple or hasattr(found, "_make")):
-            for place in places:
-                self._fixed(*place)
-            return found
-        seen = [self.visit(*place) for place in places]
-        changed = [index for index, each in enumerate(items.before) if seen[index] is not each]
-        if isinstance(found, tuple):
-            return getattr(found, "_make", tuple)(seen) if changed else found
-        for index in changed:
-            items.substitute(index, seen[index])
-        return found
-
-    def _attributes(self, found: Any, register: int, label: str) -> None:
-        mapping = found.__dict__
-        if mapping is found:
-            return
-        known = frozenset(mapping)
-        has_no_new = functools.partial(self.names.relevance.has_no_new, len(self.rows), known)
-        own = self.add(mapping, label, Reach("attribute", register, "__dict__"), "resized", has_no_new, len(known))
-        self._namespace(found, Fields(mapping, own, holders.read_items, holders.put_item), own, f"{label}.")
-
-    def _namespace(self, owner: Any, fields: Fields, register: int, prefix: str) -> None:
-        self.holders.append(fields)
-        self.names.enter(owner, Namespace(fields, register, "item", prefix))
-
     def _follow(self, namespace: Namespace, name: str) -> None:
-        self._field(namespace.fields, name, f"{namespace.prefix}{name}", Reach(namespace.how, namespace.register, name))
+        self.field(namespace.fields, name, f"{namespace.prefix}{name}", Reach(namespace.how, namespace.register, name))
 
-    def _field(self, fields: Fields, key: Any, label: str, reach: Reach) -> None:
+    def field(self, fields: Fields, key: Any, label: str, reach: Reach) -> None:
+        """Visits an object in a place that can take its stand-in."""
         stand_in = self.visit(fields.before[key], label, reach)
         if stand_in is not fields.before[key]:
             fields.substitute(key, stand_in)
-
-
-def _entries_of(mapping: OrderedDict[Any, Any]) -> list[Any]:
-    return [each for entry in OrderedDict.items(mapping) for each in entry]
 
 
 def _value_of_variable(variable: contextvars.ContextVar[Any]) -> Any:

@@ -16,6 +16,7 @@ import torch
 
 from graphc._compile import frames
 from graphc._compile.frames import Line
+from graphc._compile.world import composites
 from graphc._compile.world.registers import Reach
 
 if TYPE_CHECKING:
@@ -68,6 +69,10 @@ class Watcher:
         elif event == "c_call" and not frame.f_code.co_filename.startswith(frames.OWN):
             self._built_in(arg, frame)
 
+    def is_watching(self) -> bool:
+        """Whether the step's own code is running, and not graphc's or a module's that is being imported."""
+        return sys.getprofile() is self and self._importing is None
+
     def finish(self, line: Line) -> None:
         world = self._world
         if not self._had_numpy and "numpy.random" in sys.modules:
@@ -96,7 +101,7 @@ class Watcher:
             if file.startswith(frames.OWN):
                 return
             if not frames.is_trusted(file):
-                world.enter_globals(frame.f_globals)
+                composites.global_names(world, frame.f_globals)
                 self._entering(frame)
             elif is_torchs:
                 for hooks in (
