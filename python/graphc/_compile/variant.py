@@ -29,6 +29,7 @@ class Variant:
         self.has_branches, self.program, self.step, self.warnings = has_branches, program, step, warnings
         self.once = world.once
         self._labels = world.labels
+        self._namespaces = {index for index, row in enumerate(world.rows) if row[3] == "resized"}
         self._was = [described(each) if row[3] != "any" else "" for each, row in zip(world.objects, world.rows)]
 
     def prepare(self, objects: list[Any]) -> bool:
@@ -55,6 +56,8 @@ class Variant:
             index, found = mismatch
             was, now = self._was[index], described(found)
             label = "the keyword arguments" if self._labels[index] == KEYWORDS else f"`{self._labels[index]}`"
+            if index in self._namespaces:
+                return f"{label} has a new attribute"
             return f"{label} has changed" if was == now else f"{label} was {was}, and is now {now}"
         objects = self.guards.reach(root) or []
         for instruction in self.before:

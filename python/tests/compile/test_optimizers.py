@@ -152,3 +152,11 @@ def test_parameters_in_channels_last_order(compile):
     step = compile(training(opt, lambda x: net(x).sin().mean()))
     inputs = [torch.randn(4, 2, 3, 3).contiguous(memory_format=torch.channels_last) for _ in range(4)]
     return [step(x) for x in inputs], net, opt
+
+
+@like_eager
+def test_a_schedule_that_watches_the_loss_inside_the_step(compile):
+    net, opt, inner = classifier()
+    schedule, given = optim.lr_scheduler.ReduceLROnPlateau(opt, "max", 0.5, patience=1), batch()
+    step = compile(lambda: schedule.step(inner(*given).detach()))
+    return [step() for _ in range(10)], net, opt, schedule.best

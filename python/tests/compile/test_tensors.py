@@ -66,6 +66,20 @@ def test_positions_that_are_tensors_need_one_trace(compile):
 
 
 @like_eager
+def test_a_window_that_moves_needs_no_trace_for_each_position(compile):
+    data, queue, at = torch.randn(22, 3), torch.zeros(3, 40), torch.zeros(1, dtype=torch.long)
+
+    @compile
+    def step(n):
+        rows, start = data[4 * n : 4 * (n + 1)], int(at)
+        queue[..., start : start + len(rows)] = rows.T
+        at[0] = (start + len(rows)) % 36
+        return rows.sum(0), data[-n - 1 :, 0][:1] * 1 if n == 5 else None
+
+    return [step(n) for n in (0, 1, 5, 2, 3, 4)], queue
+
+
+@like_eager
 def test_types_are_promoted_as_torch_does(compile):
     @compile
     def step(pixels, counts, mask):
@@ -165,6 +179,20 @@ def test_the_habits_of_old_code(compile):
         ones = torch.FloatTensor(3).fill_(1).type_as(x).type(torch.DoubleTensor)
         with torch.inference_mode():
             larger = (x > 0).sum()
-        return leaf.grad.data, ones + torch.Tensor([1, x[1], x.sum().item()]).isfinite(), larger.item(), x.type(), x.new_tensor([x[0], 1.0])
+        return (
+            leaf.grad.data,
+            ones + torch.Tensor([1, x[1], x.sum().item()]).isfinite(),
+            larger.item(),
+            x.type(),
+            x.new_tensor([x[0], 1.0]),
+        )
 
     return thrice(step, 3)
+
+
+def test_a_value_that_rounds_across_a_threshold_keeps_the_branch_that_was_traced(monkeypatch):
+    from graphc._compile import binding
+
+    step, true_peek = graphc.compile(lambda x: x + 1 if x.sum() > 0 else x - 1), binding.peek
+    monkeypatch.setattr(binding, "peek", lambda *args: ~true_peek(*args))
+    assert step(torch.zeros(2)).tolist() == [1, 1]

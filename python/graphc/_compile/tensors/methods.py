@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -13,8 +12,7 @@ from torch.overrides import TorchFunctionMode, redispatch_function
 
 from graphc._compile import numbers
 from graphc._compile.autograd import hooks, leaves, passes
-from graphc._compile.tensors import scalars, traced, views
-from graphc._compile.tensors.places import View
+from graphc._compile.tensors import indexing, scalars, traced
 from graphc._compile.tensors.traced import Traced
 from graphc._compile.tensors.variables import Slot
 from graphc._compile.trace import Trace, outside
@@ -27,6 +25,8 @@ _HANDLERS: dict[Any, Callable[..., Any]] = {
     Tensor.register_post_accumulate_grad_hook: hooks.register_after_accumulating,
     Tensor.retain_grad: hooks.retain_grad,
     Tensor.item: numbers.item,
+    Tensor.__getitem__: indexing.get_item,
+    Tensor.__setitem__: indexing.set_item,
 }
 _PROPERTIES: Any = type("_", (), {"__getattr__": lambda _, name: vars(torch._C.TensorBase)[name]})()
 
@@ -186,65 +186,3 @@ def _memory(trace: Trace, *_: Any, **__: Any) -> None:
         "the step saves a tensor or uses its memory directly, and a traced tensor has none",
         "return the tensor, and do that outside the compiled function",
     )
-
-
-@_handles(Tensor.__getitem__)
-def _getitem(trace: Trace, x: Tensor, index: Any) -> Tensor:
-    x, index = _at_positions(trace, x, index)
-    return x[index]
-
-
-@_handles(Tensor.__setitem__)
-def _setitem(trace: Trace, x: Tensor, index: Any, value: Any) -> None:
-    x, index = _at_positions(trace, x, index)
-    x[index] = scalars.as_tensor(trace, value, x.dtype) if type(value) is numbers.Number else value
-
-
-def _at_positions(trace: Trace, x: Tensor, index: Any) -> tuple[Tensor, Any]:
-    """Takes the indices that are single integers known only when the step runs, and leaves the rest.
-
-    Torch would ask for each one's value, and the step would be traced again for every other.
-    """
-    parts = [_plain_index(trace, each) for each in index] if type(index) is tuple else [_plain_index(trace, index)]
-    widths = [0 if p is None or p is ... or type(p) is bool else p.dim() if _is_mask(p) else 1 for p in parts]
-    for place in reversed([n for n, part in enumerate(parts) if _is_position(part)]):
-        after_ellipsis = any(part is ... for part in parts[:place])
-        dim = x.dim() - sum(widths[place:]) if after_ellipsis else sum(widths[:place])
-        x = _select(trace, x, dim, parts.pop(place))
-        del widths[place]
-    return x, tuple(parts) if type(index) is tuple or not parts else parts[0]
-
-
-def _plain_index(trace: Trace, part: Any) -> Any:
-    if type(part) is numbers.Number and part.kind is int:
-        return scalars.as_tensor(trace, part, torch.int64)
-    if (
-        type(part) is list
-        and scalars.has_traced(part)
-        and all(type(p) is not slice and not getattr(p, "ndim", 0) for p in part)
-    ):
-        return scalars.tensor(trace, part)
-    return part
-
-
-def _is_mask(part: Any) -> bool:
-    return isinstance(part, Tensor) and part.dtype in (torch.bool, torch.uint8)
-
-
-def _is_position(part: Any) -> bool:
-    return isinstance(part, Tensor) and part.dim() == 0 and not _is_mask(part) and not part.is_floating_point()
-
-
-def _select(trace: Trace, x: Tensor, dim: int, position: Tensor) -> Tensor:
-    r, size = trace.recorder, x.shape[dim]
-    index = r.reshaped(traced.read(trace, position), [1])
-    wrapped = r.call("add", index, size)
-    index = r.call("where", r.call("logical_and", r.call("lt", index, 0), r.call("ge", wrapped, 0)), wrapped, index)
-    kept, whole = (*x.shape[:dim], *x.shape[dim + 1 :]), (*x.shape[:dim], 1, *x.shape[dim + 1 :])
-    view = View(
-        lambda value: r.reshaped(r.call("index_select", value, dim, index), kept),
-        lambda value, new: r.call("index_copy", value, dim, index, r.reshaped(new, whole)),
-        is_strided=False,
-    )
-    strides = (*x.stride()[:dim], *x.stride()[dim + 1 :]) if math.prod(kept) else None
-    return views.viewed(trace, x, view, traced.Form(kept, x.dtype, strides))

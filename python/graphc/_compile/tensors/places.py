@@ -110,7 +110,9 @@ class Place:
         else:
             self.storage.store(value)
             self.storage.version += 1
-        if is_tracked and (self.leaf is None or (value.has_history and not self.leaf.is_on)):
+        if is_tracked and (
+            self.leaf is None or (value.has_history and not (self.leaf.is_on and self.leaf.is_true_leaf))
+        ):
             self.leaf = None
             self.keep(value)
 

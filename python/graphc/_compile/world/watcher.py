@@ -47,7 +47,7 @@ class Watcher:
     """A function for `sys.setprofile`."""
 
     def __init__(self, trace: Trace, entering: Callable[[FrameType], None]) -> None:
-        """`entering` is told of each piece of code outside Python and torch."""
+        """`entering` is told of each piece of code outside Python and torch, and of the schedulers'."""
         self._trace, self._world, self._entering = trace, trace.world, entering
         #: By `id`: the code, and whether it can read all attributes of its arguments.
         self._seen: dict[int, tuple[CodeType, bool]] = {}
@@ -104,6 +104,8 @@ class Watcher:
                 composites.global_names(world, frame.f_globals)
                 self._entering(frame)
             elif is_torchs:
+                if frame.f_globals is vars(torch.optim.lr_scheduler):
+                    self._entering(frame)
                 for hooks in (
                     name for name in code.co_names if name.startswith("_global_") and name in frame.f_globals
                 ):
