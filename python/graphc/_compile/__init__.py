@@ -8,6 +8,7 @@
 | `tensors/` | traced tensors, their views, and torch's operators and methods on them |
 | `operators/` | each of torch's operators, in graphc's |
 | `autograd/` | passes, `.grad`, hooks, custom functions and optimizers |
+| `scans/` | `graphc.scan`, traced and as a plain loop |
 | `numbers` | Python numbers that vary from call to call |
 | `patches`, `conversions` | what is replaced during a trace, since no mode of torch's sees it |
 | `finish`, `binding`, `variant` | turns a trace into what runs on each call |

@@ -156,9 +156,9 @@ class Ending:
         found = [diagnostic_from(row) for row in rows if row["code"] not in trace.allowed]
         if any(each.severity == "error" for each in found):
             raise CheckError(Report(found, summary="the step cannot be compiled, and nothing has changed"))
-        return [(each.file, each.line, str(each)) for each in found] + [
-            (at.file, at.line, text) for at, text in trace.notes
-        ]
+        notes = [(at.file, at.line, text) for at, text in trace.notes]
+        unrolled = trace.recorder.recording.note_on_unrolling()
+        return [(each.file, each.line, str(each)) for each in found] + notes + ([unrolled] if unrolled else [])
 
 
 def _set_grad(tensor: torch.Tensor, gradient: torch.Tensor | None) -> None:

@@ -90,6 +90,7 @@ class Trace:
         self.failure: Error | None = None
         self.function_mode: Any = None
         self.is_watching: Callable[[], bool] = bool
+        self.open_scans = 0
         #: The code that gives derivatives, which holds traced tensors until the trace ends.
         self.nodes: list[Node] = []
         self.leaves: list[Leaf] = []
@@ -131,6 +132,8 @@ class Trace:
     def peek(self, value: Value) -> torch.Tensor:
         """What the value is in this call. It compiles and runs as much of the step as that takes."""
         self.raise_failures()
+        if self.open_scans:
+            self.refuse("the body of a scan needs a tensor's value in Python", "choose with `torch.where`")
         with outside():
             return self._peek(self, value)
 

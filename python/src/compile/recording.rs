@@ -144,6 +144,12 @@ impl Recording {
         }))
     }
 
+    /// Advice on a long loop that was unrolled, with its file and line.
+    fn note_on_unrolling(&self) -> Option<(String, u32, String)> {
+        let (span, advice) = self.builder.program().note_on_unrolling()?;
+        Some((span.file.to_string(), span.line, advice))
+    }
+
     /// The parameters to which the latest statement, a `backward`, gives a gradient.
     fn filled(&self) -> PyResult<Vec<String>> {
         let mut program = self.builder.program().clone();

@@ -1,7 +1,8 @@
-"""LSTM and GRU, with the product of the inputs taken once for the whole sequence."""
+"""RNN, LSTM and GRU, each layer and direction as a scan."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,8 @@ import torch
 from torch import Tensor
 
 from graphc._compile.operators.table import aten, call, call_all, rule
+from graphc._compile.scans.recording import Rounds, record
+from graphc._compile.trace import current
 
 #: Takes the product of one input, the state, and the hidden weight and bias. The output is the new state's first part.
 Cell = Callable[[Tensor, list[Tensor], Tensor, Tensor | None], list[Tensor]]
@@ -27,6 +30,15 @@ def _gru_cell(fed: Tensor, state: list[Tensor], weight: Tensor, bias: Tensor | N
     reset, update = (call("sigmoid", call("add", given[gate], kept[gate])) for gate in (0, 1))
     new = call("tanh", call("add", given[2], call("mul", reset, kept[2])))
     return [call("add", call("mul", call("sub", state[0], new), update), new)]
+
+
+def _rnn_cell(name: str, fed: Tensor, state: list[Tensor], weight: Tensor, bias: Tensor | None) -> list[Tensor]:
+    return [call(name, call("add", fed, call("linear", state[0], weight, bias)))]
+
+
+def _round(cell: Cell, own: list[Any], state: list[Tensor], row: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    state = cell(call("linear", row[0], own[0], own[2]), state, own[1], own[3])
+    return state, state[:1]
 
 
 def _layers(
@@ -50,11 +62,9 @@ def _layers(
         for direction in range(directions):
             index = layer * directions + direction
             own: list[Any] = [*params[index * each : (index + 1) * each], None, None]
-            state, steps, order = [part[index] for part in first], [], -1 if direction else 1
-            for fed in call_all("unbind", call("linear", x, own[0], own[2]))[::order]:
-                state = cell(fed, state, own[1], own[3])
-                steps.append(state[0])
-            outputs.append(call("stack", steps[::order]))
+            body, rounds = functools.partial(_round, cell, own), Rounds(x.shape[0], reverse=direction == 1)
+            state, steps = record(current(), body, [part[index] for part in first], [x], rounds)
+            outputs += steps
             last.append(state)
         x = call("cat", outputs, 2) if is_bidirectional else outputs[0]
     return x.transpose(0, 1) if batch_first else x, *(call("stack", parts) for parts in zip(*last))
@@ -68,3 +78,13 @@ def _lstm(out: None, *args: Any) -> Any:
 @rule(aten.gru.input, forms=False)
 def _gru(out: None, x: Tensor, first: Tensor, *args: Any) -> Any:
     return _layers(_gru_cell, x, [first], *args)
+
+
+@rule(aten.rnn_tanh.input, forms=False)
+def _rnn_tanh(out: None, x: Tensor, first: Tensor, *args: Any) -> Any:
+    return _layers(functools.partial(_rnn_cell, "tanh"), x, [first], *args)
+
+
+@rule(aten.rnn_relu.input, forms=False)
+def _rnn_relu(out: None, x: Tensor, first: Tensor, *args: Any) -> Any:
+    return _layers(functools.partial(_rnn_cell, "relu"), x, [first], *args)

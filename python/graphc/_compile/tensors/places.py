@@ -131,6 +131,11 @@ class Place:
             self.parent = Place(self.recorder, storage)
             self.parent.keep(self.recorder.lasting(left.read()))
 
+    def forget_after(self, order: int) -> None:
+        """Will read its storage again, if it last did so after the value with this order."""
+        if self._value is not None and self._value.order > order:
+            self._value = None
+
     def forget(self) -> None:
         """Drops its history, and what its views have made of it."""
         self._value = None
