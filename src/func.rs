@@ -1,6 +1,6 @@
-//! Derivatives of functions, with the meaning that `torch.func` gives them.
+//! [`vmap`] and derivatives of functions, with the meaning that `torch.func` gives them.
 //!
-//! Each is called inside a step, and differentiates a function with respect to its arguments alone:
+//! Each derivative is called inside a step, and differentiates a function with respect to its arguments alone:
 //! a tensor that the function captures is held fixed, even if it is also an argument. The arguments
 //! need no [`requires_grad`](Tensor::requires_grad), and one that is not used gets zeros. The results
 //! can be differentiated again, and a `backward` through them reaches the parameters, except
@@ -21,9 +21,28 @@
 //! # Ok::<(), graphc::Error>(())
 //! ```
 
-use crate::options::Grad;
-use crate::trace::{self, Scope};
-use crate::{DType, Targets, Tensor};
+use crate::options::{Grad, Scan};
+use crate::trace::{self, Give, Scope};
+use crate::{DType, Targets, Tensor, Tensors};
+
+/// Applies a function to each row of `xs`, and stacks its results. All the rows are computed at once,
+/// as if the function had been written for a batch.
+///
+/// It is a [`scan`](crate::scan) without a carry, and its function has the same rules. A `grad` in
+/// it may also aim at a tensor from outside, which gives a gradient for each example:
+///
+/// ```
+/// # use graphc::{Tensor, func, nn};
+/// fn slopes(net: &nn::Linear, xs: Tensor, ys: Tensor) -> Tensor {
+///     func::vmap(|(x, y)| net.forward(x).mse_loss(y).grad(net.weight.get()), (xs, ys))
+/// }
+/// ```
+#[must_use]
+#[track_caller]
+pub fn vmap<X: Tensors, Y: Tensors>(function: impl FnOnce(X) -> Y, xs: X) -> Y {
+    let options = Scan(vec![("vectorize", true.give())]);
+    crate::scan_with((), xs, options, |(), row| ((), function(row))).1
+}
 
 /// The function's results at `primals`, and their derivatives in the direction of `tangents`: the
 /// product of its Jacobian with a vector, in forward mode.

@@ -26,6 +26,10 @@ operations! {
     fn conv_transpose3d(weight: Tensor, bias: Option<Tensor>; options: Conv);
     /// Attends with this tensor as the queries. The last two axes are positions and features.
     fn scaled_dot_product_attention(key: Tensor, value: Tensor; options: Attention);
+    /// Attends to the first `length` keys alone, and takes time only for those. `length` is an `i64`
+    /// with no axes. Of the options it has `scale`, and `is_causal`, for which the queries are those of
+    /// the last positions before `length`.
+    fn prefix_attention(key: Tensor, value: Tensor, length: Tensor; options: Attention);
 
     /// The maximum of each window, where windows do not overlap.
     fn max_pool2d(kernel_size: impl Pair);

@@ -161,7 +161,7 @@ impl Splitter {
         let segment = self.lengths[&length];
         let count = operand(end, 0).count_of_rounds();
         let outer = tape.start_scan(
-            Rounds { length: length.div_ceil(segment), reverse, over_segments: true },
+            Rounds { reverse, over_segments: true, ..Rounds::new(length.div_ceil(segment)) },
             count.map(|count| (count + (segment as i64 - 1)) / segment as i64),
         );
         let own = carries(end);

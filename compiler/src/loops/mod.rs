@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `tidy` | Drops the carries and stacks that nothing reads. |
 //! | `stencil` | Lets one kernel compute the gradient of a stencil. |
+//! | `vectorize` | Runs all the rounds of a `vmap` at once. |
 //! | `checkpoint` | To meet a budget, splits loops into segments and runs each again when it is needed. |
 //! | `motion` | Moves thin products out of loops, where they become large ones. |
 //! | `outline` | Plans each body as a step of its own, and leaves one opaque node in its place. |
@@ -16,6 +17,7 @@ mod outline;
 mod scopes;
 mod stencil;
 mod tidy;
+mod vectorize;
 
 use std::sync::Arc;
 
@@ -26,6 +28,7 @@ use self::checkpoint::{Replay, split_loops};
 use self::motion::move_products;
 use self::stencil::gather_shifts;
 use self::tidy::tidy;
+use self::vectorize::vectorize;
 use crate::form::{Body, Callee, Nest, NestId, Stages};
 use crate::pipeline::{Error, Options, plan_without_loops};
 
@@ -35,27 +38,31 @@ struct Strategy {
     /// How many times over the loops are split into segments.
     depth: usize,
     replay: Replay,
-    moves_products: bool,
+    /// Whether work is done for many rounds at once, where that is possible.
+    batches: bool,
 }
 
 /// From the fastest on. With `depth` splits, memory grows as the root `depth + 1` of the length.
 const STRATEGIES: [Strategy; 8] = [
-    Strategy { depth: 0, replay: Replay::Saved, moves_products: true },
-    Strategy { depth: 1, replay: Replay::Saved, moves_products: true },
-    Strategy { depth: 0, replay: Replay::Saved, moves_products: false },
-    Strategy { depth: 1, replay: Replay::All, moves_products: true },
-    Strategy { depth: 2, replay: Replay::All, moves_products: true },
-    Strategy { depth: 2, replay: Replay::All, moves_products: false },
-    Strategy { depth: 3, replay: Replay::All, moves_products: false },
-    Strategy { depth: 4, replay: Replay::All, moves_products: false },
+    Strategy { depth: 0, replay: Replay::Saved, batches: true },
+    Strategy { depth: 1, replay: Replay::Saved, batches: true },
+    Strategy { depth: 0, replay: Replay::Saved, batches: false },
+    Strategy { depth: 1, replay: Replay::All, batches: true },
+    Strategy { depth: 2, replay: Replay::All, batches: true },
+    Strategy { depth: 2, replay: Replay::All, batches: false },
+    Strategy { depth: 3, replay: Replay::All, batches: false },
+    Strategy { depth: 4, replay: Replay::All, batches: false },
 ];
 
 impl Strategy {
     fn apply(self, mut graph: Graph) -> Graph {
+        if self.batches {
+            graph = tidy(vectorize(graph));
+        }
         for depth in (1..=self.depth).rev() {
             graph = tidy(split_loops(graph, self.replay, depth));
         }
-        if self.moves_products {
+        if self.batches {
             graph = tidy(move_products(graph));
         }
         debug_assert_eq!(graph.verify(), Ok(()));

@@ -173,7 +173,7 @@ fn sliced<'t>(value: Term<'t>, round: Term<'t>) -> Option<Term<'t>> {
 }
 
 /// Applies a view or a reshape to each of `rows`.
-fn for_all_rows<'t>(node: &Node, rows: Term<'t>) -> Term<'t> {
+pub fn for_all_rows<'t>(node: &Node, rows: Term<'t>) -> Term<'t> {
     let shape = [&[rows.size(0)], &node.ty.shape[..]].concat();
     let Op::View(view) = &node.op else { return rows.reshape(&shape) };
     let shifted = view.walks.iter().map(|walk| walk.map(|own| Walk { axis: own.axis + 1, ..own }));
@@ -185,7 +185,11 @@ fn for_all_rows<'t>(node: &Node, rows: Term<'t>) -> Term<'t> {
 }
 
 /// A product with a first axis for the rounds, in those of its operands and result that `has_it`.
-fn over_rounds<'t>([left, right]: [Term<'t>; 2], labels: &Einsum, has_it: [bool; 3]) -> Term<'t> {
+pub fn over_rounds<'t>(
+    [left, right]: [Term<'t>; 2],
+    labels: &Einsum,
+    has_it: [bool; 3],
+) -> Term<'t> {
     let lists = [&labels.left, &labels.right, &labels.result];
     let is_free = |label: &u8| lists.iter().all(|list| !list.contains(label));
     let new = (0..=u8::MAX).find(is_free).expect("no product has 256 axes");

@@ -16,7 +16,7 @@ impl<'t> OpenScan<'t> {
     /// Also gives the statement's results.
     pub fn start(
         tape: &'t Tape,
-        &Scan { ref carry, ref xs, length, count, reverse }: &Scan,
+        &Scan { ref carry, ref xs, length, count, reverse, vectorize }: &Scan,
         read: impl Fn(Operand) -> Term<'t>,
     ) -> (Self, Vec<Term<'t>>) {
         let count = count.map(&read).map(|count| {
@@ -24,7 +24,7 @@ impl<'t> OpenScan<'t> {
             is_wrong.forbid("was given a length that is negative or above its bound");
             count.max(0_i64).min(length as i64)
         });
-        let round = tape.start_scan(Rounds { length, reverse, over_segments: false }, count);
+        let round = tape.start_scan(Rounds { reverse, vectorize, ..Rounds::new(length) }, count);
         tape.enter_scan(round);
         let firsts: Vec<_> = carry.iter().map(|&first| read(first)).collect();
         let carries: Vec<_> = firsts.iter().map(|&first| round.carry(first)).collect();

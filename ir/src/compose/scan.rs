@@ -55,11 +55,21 @@ impl<'t> Term<'t> {
     ///
     /// Each check becomes a carry that holds one offending element, and is checked after the loop.
     /// They all stop changing after the first round in which any fails, so the earliest is reported.
-    /// Running on is safe, since an index is clamped before it is used.
+    /// Running on is safe, since an index is clamped before it is used. Rounds that run all at once
+    /// can have no carry, and stack their offenders.
     pub fn end_checked(self, carries: &[(Self, Self)], first_check: usize) -> Self {
         let tape = self.tape;
         let mut checks = tape.graph_mut().checks.split_off(first_check);
         checks.retain(|check| tape.term(check.value).elements() > 0);
+        if tape.graph().rounds(self.value).vectorize {
+            let offender = |check: &Check| tape.term(check.value).offender(check.rule);
+            let (offenders, end) = (Vec::from_iter(checks.iter().map(offender)), self.end(carries));
+            for (offender, check) in offenders.into_iter().zip(checks) {
+                let value = end.stack(offender).value;
+                tape.graph_mut().checks.push(Check { value, ..check });
+            }
+            return end;
+        }
         let start = |check: &Check| {
             let first = match check.rule {
                 Rule::InRange { low, .. } => tape.fill_with(&[], Scalar::I64(low)),

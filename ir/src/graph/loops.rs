@@ -51,6 +51,14 @@ pub struct Rounds {
     pub reverse: bool,
     /// Each round is a segment of a longer loop, which was split to save memory.
     pub over_segments: bool,
+    /// The rounds are independent, and are meant to run all at once.
+    pub vectorize: bool,
+}
+
+impl Rounds {
+    pub fn new(length: usize) -> Self {
+        Self { length, reverse: false, over_segments: false, vectorize: false }
+    }
 }
 
 /// What the planner of a step needs to know of a scan in it.

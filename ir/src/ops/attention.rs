@@ -89,7 +89,7 @@ fn attend<'t>(call: &Call<'_, 't>, [q, k, v]: [Term<'t>; 3], first: usize) -> Re
 }
 
 /// The queries, keys and values, with the same leading axes.
-fn operands<'t>(call: &Call<'_, 't>) -> Result<[Term<'t>; 3]> {
+pub(super) fn operands<'t>(call: &Call<'_, 't>) -> Result<[Term<'t>; 3]> {
     let q = ranked(call.float("query")?, 2..=usize::MAX)?;
     let other = |name| -> Result<Term<'t>> {
         let x = ranked(call.typed(name, q.dtype())?, 2..=usize::MAX)?;
@@ -136,7 +136,7 @@ fn bias<'t>(call: &Call<'_, 't>, dtype: DType, shape: &[usize], first: usize) ->
     expanded(bias, shape)
 }
 
-fn transposed(x: Term<'_>) -> Term<'_> {
+pub(super) fn transposed(x: Term<'_>) -> Term<'_> {
     let mut order = x.all_axes();
     order.swap(x.rank() - 2, x.rank() - 1);
     x.permute(&order)

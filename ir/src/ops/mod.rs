@@ -22,6 +22,7 @@ mod loss;
 mod norm;
 mod order;
 mod pool;
+mod prefix_attention;
 mod product;
 mod reduction;
 mod sample;
@@ -90,6 +91,7 @@ static OPERATIONS: LazyLock<Vec<Operation>> = LazyLock::new(|| {
         einsum::operations(),
         convolution::operations(),
         attention::operations(),
+        prefix_attention::operations(),
         pool::operations(),
         image::operations(),
         sample::operations(),

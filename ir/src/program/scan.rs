@@ -13,8 +13,11 @@ use crate::types::{DType, TensorType};
 pub(super) const NAMES: [&str; 2] = ["scan", "end_scan"];
 
 static SIGNATURES: LazyLock<[Signature; 2]> = LazyLock::new(|| {
-    ["carry, xs=none, length=none, max_length=none, reverse=false", "carry, ys=none"]
-        .map(Signature::parse)
+    [
+        "carry, xs=none, length=none, max_length=none, reverse=false, vectorize=false",
+        "carry, ys=none",
+    ]
+    .map(Signature::parse)
 });
 
 /// Starts a body, which runs up to the matching [`EndScan`]. Its results are what one round sees:
@@ -28,6 +31,8 @@ pub struct Scan {
     /// How many of them run, if a tensor says so.
     pub count: Option<Operand>,
     pub reverse: bool,
+    /// Whether it is a `vmap`. It then has no carry and no count.
+    pub vectorize: bool,
 }
 
 /// Its results are the carries after the last round, and then each of `ys` stacked.
@@ -50,6 +55,7 @@ impl Scan {
             .with_some("length", self.count)
             .with_some(bound, self.xs.is_empty().then_some(self.length))
             .with_some("reverse", self.reverse.then_some(true))
+            .with_some("vectorize", self.vectorize.then_some(true))
     }
 }
 
@@ -149,11 +155,14 @@ impl Scans {
             .into())
     }
 
-    /// Of the effects, a body may hold only a `grad` that stays within one round.
+    /// Of the effects, a body may hold only a `grad` that no carry can lead out of its round.
     pub fn admit(&self, program: &Program, action: &Action) -> Result<()> {
-        let (Some(open), Action::Grad { targets, .. }) = (self.open.last(), action) else {
+        let Action::Grad { targets, .. } = action else {
             return self.require_outside("cannot be used");
         };
+        let carries =
+            |open: &&Open| open.start.is_some_and(|at| !program.scan(at).carry.is_empty());
+        let Some(open) = self.open.iter().rfind(carries) else { return Ok(()) };
         let is_inside = |target: &Operand| {
             matches!(*target, Operand::Local(local) if local.index() >= open.first_local
                 && !matches!(program[program[local].statement].action, Action::Read(_)))
@@ -161,7 +170,7 @@ impl Scans {
         if targets.iter().all(is_inside) {
             return Ok(());
         }
-        let message = "inside a scan can aim only at a tensor of the same round";
+        let message = "inside a scan with a carry can aim only at a tensor of the same round";
         Err(mistake(Code::Unsupported, message.into())
             .label(open.span.clone(), "the scan starts here")
             .help("make the target a carry, or call `requires_grad` on it inside the body")
@@ -203,7 +212,11 @@ impl Scans {
         if length > MAX_ROUNDS {
             refuse!(Limit, "has {length} rounds, and the limit is {MAX_ROUNDS}");
         }
-        let scan = Scan { carry, xs, length, count, reverse: given.flag("reverse")? };
+        let (reverse, vectorize) = (given.flag("reverse")?, given.flag("vectorize")?);
+        if vectorize && (count.is_some() || !carry.is_empty()) {
+            refuse!(Argument, "cannot `vectorize` rounds with a carry, or a `length` tensor");
+        }
+        let scan = Scan { carry, xs, length, count, reverse, vectorize };
         Ok((Action::Scan(scan.into()), types))
     }
 }

@@ -26,6 +26,7 @@ fn each_misuse_is_one_error_that_names_its_cause() {
         ),
         ("h = scan([w], length=2); end_scan([])", "starts with 1 carries, and gets 0"),
         ("h = scan([w], length=2)", "has no `end_scan`"),
+        ("h = scan([w], length=2, vectorize=true); h = end_scan([h])", "cannot `vectorize`"),
         ("end_scan([w])", "has no `scan`"),
         ("h = scan([w], length=2); k = end_scan([h]); y = h + k", "a scan that has ended"),
         ("h = scan([w], length=2); k = end_scan([h]); output h = h", "a scan that has ended"),

@@ -1,9 +1,11 @@
 //! Scans, against the unrolled programs that they stand for.
 
+mod caches;
 mod layers;
 mod mistakes;
 mod random;
 mod running;
+mod vmap;
 
 use graphc::ndarray::ArrayD;
 use graphc::{Builder, ErrorKind, Program, Warnings};

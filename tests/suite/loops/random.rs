@@ -1,4 +1,4 @@
-//! Random programs with scans against their unrolled forms.
+//! Random programs with scans and `vmap` against their unrolled forms.
 //!
 //! `GRAPHC_TEST_SEEDS=START..END` tries other programs than the usual ones.
 
@@ -22,7 +22,7 @@ const TARGETS: [&str; 7] = ["x", "first", "w", "wide", "b", "s", "table"];
 const LONGEST: usize = 12;
 
 /// `A` and `B` stand for values, and every value is `[3, 8]`.
-const OPERATIONS: [&str; 26] = [
+const OPERATIONS: [&str; 28] = [
     "tanh(A)",
     "sin(A) * s",
     "sigmoid(A)",
@@ -47,6 +47,8 @@ const OPERATIONS: [&str; 26] = [
     "where(gt(A, 0.1), A, B * s)",
     "expand(b, [3, 8]) * s",
     "zeros_like(A)",
+    "cumsum(A, 1) * 0.3 + gather(B, 1, argsort(first, 1))",
+    "reshape(conv2d(reshape(A, [1, 2, 3, 4]), reshape(narrow(B, 1, 0, 6), [2, 1, 3, 3]), padding=1, groups=2), [3, 8]) * 0.2",
     "pad(narrow(A, 1, 0, 6) + narrow(A, 1, 2, 6) - narrow(B, 1, 1, 6), [2, 0])",
     "pad(narrow(narrow(A, 0, 1, 2), 1, 0, 7) + narrow(narrow(A, 0, 0, 2), 1, 1, 7), [1, 0, 0, 1])",
 ];
@@ -130,7 +132,7 @@ impl Generator {
             if scope.depth == 0 { &[1, 4, 7, 9, 9, 12, 12] } else { &[1, 2, 4] };
         let (length, reverse) = (lengths[self.rng.usize(..lengths.len())], self.rng.u8(..3) == 0);
         let count = (self.rng.u8(..4) == 0).then(|| self.rng.usize(..=length));
-        let (carries, inputs) = (self.rng.usize(..=3), self.rng.usize(..=2));
+        let (carries, inputs) = (self.rng.usize(..=4).saturating_sub(1), self.rng.usize(..=2));
         let firsts: Vec<_> = (0..carries).map(|_| self.value(scope)).collect();
         let xs: Vec<_> = (0..inputs).map(|_| self.rows(scope, length)).collect();
         let seen: Vec<_> = (0..carries + inputs).map(|_| self.name()).collect();
@@ -153,6 +155,9 @@ impl Generator {
             let name = self.name();
             _ = writeln!(self.counts, "input {name}: i64[] = constant({count})");
             options = format!("length={name}, max_{options}");
+        }
+        if carries == 0 && count.is_none() && self.rng.u8(..4) > 0 {
+            options += ", vectorize=true";
         }
         let binding = if seen.is_empty() { String::new() } else { seen.join(", ") + " = " };
         let (nexts, ys) = given.split_at(carries);

@@ -5,7 +5,7 @@ mod combining;
 use std::f64::consts::FRAC_2_SQRT_PI;
 
 use graphc_ir::compose::Term;
-use graphc_ir::graph::{Binary, ConvForm, Einsum, Node, Op, Region, Unary, View, Walk};
+use graphc_ir::graph::{Binary, ConvForm, Einsum, Loop, Node, Op, Region, Unary, View, Walk};
 use graphc_ir::types::{Axes, Shape};
 
 use self::combining::{of_cumulative, of_reduction, of_scatter};
@@ -50,6 +50,11 @@ pub fn of_operand<'t>(node: &Node, position: usize, y: Term<'t>, g: Term<'t>) ->
                 (ConvForm::Weight, _) => (other, g, ConvForm::Features),
             };
             first.conv(second, form, **conv, &x.shape())
+        }
+        // Only a `grad` inside the body comes here. One from outside reverses the whole scan.
+        Op::Loop(Loop::Slice) => {
+            let row = g.unsqueeze(0);
+            x.filled(0.0).scatter_add(0, operand(0).expand(&row.shape()), row)
         }
         Op::Gather { axis } => x.filled(0.0).scatter_add(*axis, operand(1), g),
         Op::Scatter { axis, combine } => {
