@@ -261,12 +261,17 @@ fn compare(seed: u64, [scanned, unrolled]: &[String; 2]) -> Result<(), String> {
 
 #[test]
 fn programs_with_scans_agree_with_their_unrolled_forms() {
-    let range = std::env::var("GRAPHC_TEST_SEEDS").unwrap_or("0..24".into());
+    // The longer programs take seconds each, so they are left to those who ask for seeds.
+    let asked = std::env::var("GRAPHC_TEST_SEEDS").map(|range| (range, usize::MAX));
+    let (range, most_lines) = asked.unwrap_or(("0..60".into(), 44));
     let (start, end) = range.split_once("..").expect("START..END");
     for seed in start.parse::<u64>().unwrap()..end.parse().unwrap() {
         let generator =
             Generator { rng: fastrand::Rng::with_seed(seed), names: 0, counts: String::new() };
         let texts = generator.program();
+        if texts[0].lines().count() > most_lines {
+            continue;
+        }
         let outcome = std::panic::catch_unwind(|| compare(seed, &texts));
         match outcome.unwrap_or(Err("a panic".into())) {
             Ok(()) => {}

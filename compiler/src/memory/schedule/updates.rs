@@ -11,6 +11,8 @@ use crate::memory::uses::Uses;
 
 /// An update may always wait this many kernels for the last reader of the old value.
 const SHORT_WAIT: usize = 16;
+/// A variable that costs next to nothing to copy.
+const SMALL_BYTES: usize = 256;
 
 /// For each update, whether it can be written straight into its variable. All of them can at once.
 pub fn possible_in_place(kernels: &Kernels) -> Vec<bool> {
@@ -25,11 +27,19 @@ pub fn possible_in_place(kernels: &Kernels) -> Vec<bool> {
                 old.all(|old| writers[..] == [index] && may_overwrite(kernel, new, old))
             })
     };
-    let safe: Vec<bool> = kernels.updates.iter().map(is_safe).collect();
-    let cyclic: FxHashSet<_> =
-        Dependencies::new(&resolve(kernels.clone(), &safe)).cyclic_slots().collect();
-    let updates = kernels.updates.iter().zip(safe);
-    updates.map(|((slot, _), safe)| safe && !cyclic.contains(slot)).collect()
+    let mut direct: Vec<bool> = kernels.updates.iter().map(is_safe).collect();
+    // Copying a counter often breaks the cycle that a large variable is in, so those give way first.
+    for most_bytes in [SMALL_BYTES, usize::MAX] {
+        let cyclic: FxHashSet<_> =
+            Dependencies::new(&resolve(kernels.clone(), &direct)).cyclic_slots().collect();
+        if cyclic.is_empty() {
+            break;
+        }
+        for ((slot, new), direct) in kernels.updates.iter().zip(&mut direct) {
+            *direct &= !cyclic.contains(slot) || kernels.buffers[new.index()].bytes > most_bytes;
+        }
+    }
+    direct
 }
 
 /// Clears `direct` where the writer, if it were free to, would run long before the variable is

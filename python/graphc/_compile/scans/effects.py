@@ -10,11 +10,13 @@ from typing import Any
 
 from torch import Tensor
 
+from graphc._compile.numbers import Number
 from graphc._compile.trace import Trace
 from graphc._compile.world.walk import World
 
 #: How far the objects that the step itself made are followed from the body.
 _DEPTH = 6
+_OPAQUE = (Tensor, Number)
 
 
 @contextlib.contextmanager
@@ -41,7 +43,7 @@ def _changes(world: World) -> list[Any]:
 
 def _contents(world: World, found: Any, depth: int, seen: set[int]) -> list[Any]:
     """All that can be reached from `found` through objects which the step itself has made."""
-    if depth == 0 or id(found) in seen or world.register_of(found) is not None or issubclass(type(found), Tensor):
+    if depth == 0 or id(found) in seen or world.register_of(found) is not None or issubclass(type(found), _OPAQUE):
         return []
     seen.add(id(found))
     kind, parts = type(found), []
