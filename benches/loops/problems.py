@@ -79,7 +79,9 @@ def ode(length: int) -> Problem:
     body += f"n = z + (k0 + 2 * k1 + 2 * k2 + k3) * {ODE_STEP / 6}"
     shapes = {"w1": [64, 16], "b1": [64], "w2": [16, 64], "b2": [16]}
     tensors = {"start": ([64, 16], "normal(0, 1)")} | {name: (each, "normal(0, 0.1)") for name, each in shapes.items()}
-    return Problem(length, tensors, ("start",), [Loop({"z": ("start", "n")}, None, body, "ys", "n")], "mean(square(ys))")
+    return Problem(
+        length, tensors, ("start",), [Loop({"z": ("start", "n")}, None, body, "ys", "n")], "mean(square(ys))"
+    )
 
 
 def lstm(length: int) -> Problem:
@@ -90,7 +92,9 @@ def lstm(length: int) -> Problem:
         for side in ("ih", "hh"):
             tensors[f"weight_{side}_l{layer}"] = ([4 * size, size], "uniform(-0.09, 0.09)")
             tensors[f"bias_{side}_l{layer}"] = ([4 * size], "uniform(-0.09, 0.09)")
-        fed, kept = (f"linear({x}, weight_{side}_l{layer}, bias_{side}_l{layer})" for x, side in (("x", "ih"), ("h", "hh")))
+        fed, kept = (
+            f"linear({x}, weight_{side}_l{layer}, bias_{side}_l{layer})" for x, side in (("x", "ih"), ("h", "hh"))
+        )
         body = f"i, f, g, o = chunk({fed} + {kept}, 4, 1)\n"
         body += "cell = sigmoid(f) * c + sigmoid(i) * tanh(g)\nhidden = sigmoid(o) * tanh(cell)"
         loops.append(Loop({"h": (zeros, "hidden"), "c": (zeros, "cell")}, ("x", xs), body, ys, "hidden"))

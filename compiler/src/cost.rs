@@ -93,6 +93,9 @@ impl Target {
 
     /// The time of a kernel, before it is known which caches hold its operands.
     pub(crate) fn time(&self, kernel: &Kernel, buffers: &[Buffer]) -> f64 {
+        if kernel.body().is_some() {
+            return self.work(kernel);
+        }
         let moved = |touch: &Touch| traffic(touch, touch.bytes as f64, self.far(touch.bytes));
         self.in_parallel(
             self.work(kernel) + touches(kernel, buffers).iter().map(moved).sum::<f64>(),

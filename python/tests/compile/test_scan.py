@@ -98,8 +98,7 @@ def test_a_long_unrolled_loop_gets_one_note():
         return x
 
     with pytest.warns(graphc.StepWarning, match="600 times.*graphc.scan") as notes:
-        step(torch.ones(2))
-        step(torch.ones(2))
+        assert torch.equal(step(torch.ones(2)), step(torch.ones(2)))
     assert len(notes) == 1
 
 

@@ -33,7 +33,9 @@ def watched(trace: Trace, body: Any) -> Iterator[None]:
         )
     for index, (label, get, _, first) in enumerate(world.generators):
         if pickle.dumps(get()) != (states[index] if index < len(states) else first):
-            trace.refuse(f"the body of a scan draws from `{label}`, once for all rounds", "use torch's random functions")
+            trace.refuse(
+                f"the body of a scan draws from `{label}`, once for all rounds", "use torch's random functions"
+            )
 
 
 def _changes(world: World) -> list[Any]:
