@@ -211,6 +211,7 @@ impl Compiled {
                                 &slot.ty,
                                 init.as_ref(),
                                 store.seed,
+                                store.threads,
                             )?)
                         }
                     }

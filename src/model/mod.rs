@@ -76,7 +76,7 @@ impl<'a> Model<'a> {
         let mut machine = Machine {
             pool,
             arena: Buffer::default(),
-            store: Store::new(seed),
+            store: Store::new(seed, settings.target.threads),
             code: Default::default(),
             job: None,
             is_synchronized: false,

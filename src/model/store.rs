@@ -22,6 +22,8 @@ pub(super) struct Entry {
 
 pub(super) struct Store {
     pub seed: u64,
+    /// How many draw first values.
+    pub threads: usize,
     pub entries: Vec<Entry>,
     /// One for each entry.
     pub buffers: Vec<Buffer>,
@@ -29,8 +31,8 @@ pub(super) struct Store {
 }
 
 impl Store {
-    pub fn new(seed: u64) -> Self {
-        Self { seed, entries: Vec::new(), buffers: Vec::new(), by_name: HashMap::new() }
+    pub fn new(seed: u64, threads: usize) -> Self {
+        Self { seed, threads, entries: Vec::new(), buffers: Vec::new(), by_name: HashMap::new() }
     }
 
     /// The variable's number. The first declaration of a name gives its initial value.
@@ -103,7 +105,7 @@ impl Store {
     pub fn fill(&mut self, index: usize) -> Result<()> {
         let Entry { name, ty, init, is_filled } = &mut self.entries[index];
         if !*is_filled {
-            self.buffers[index] = initial(name, ty, init.as_ref(), self.seed)?;
+            self.buffers[index] = initial(name, ty, init.as_ref(), self.seed, self.threads)?;
             *is_filled = true;
         }
         Ok(())
@@ -143,11 +145,12 @@ pub(super) fn initial(
     ty: &TensorType,
     init: Option<&Init>,
     seed: u64,
+    threads: usize,
 ) -> Result<Buffer> {
     let init = init.ok_or_else(|| {
         Error::data(format!("`{name}` has no initialiser, and was given no value"))
     })?;
     let mut buffer = Buffer::zeroed(ty.bytes()).map_err(Error::memory)?;
-    init.draw_into(ty, seed, name, buffer.bytes_mut());
+    init.draw_into(ty, seed, name, threads, buffer.bytes_mut());
     Ok(buffer)
 }

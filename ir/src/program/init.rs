@@ -1,8 +1,9 @@
 //! How a declared tensor gets its first value.
 
-use std::f64::consts::TAU;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::thread;
 
+use super::draw::{self, Law};
 use super::orthogonal::orthonormalise;
 use super::{Arg, Arguments};
 use crate::diagnostic::Code;
@@ -160,61 +161,93 @@ impl Init {
     /// The initial value of the tensor called `name`, which depends on nothing else.
     pub fn draw(&self, ty: &TensorType, seed: u64, name: &str) -> Data {
         let mut bytes = vec![0; ty.bytes()];
-        self.draw_into(ty, seed, name, &mut bytes);
+        self.draw_into(ty, seed, name, 1, &mut bytes);
         Data::from_bytes(ty.clone(), bytes)
     }
 
-    /// As [`Self::draw`], into bytes that are zeros so far.
-    pub fn draw_into(&self, ty: &TensorType, seed: u64, name: &str, bytes: &mut [u8]) {
+    /// As [`Self::draw`], into bytes that are zeros so far. The values do not depend on `threads`.
+    pub fn draw_into(
+        &self,
+        ty: &TensorType,
+        seed: u64,
+        name: &str,
+        threads: usize,
+        bytes: &mut [u8],
+    ) {
         let key = random::key(seed, name);
-        let words = |index: usize, half: u32| {
-            random::words(key, (index as u64 >> 32) as u32 * 2 + half, index as u32)
-        };
-        let uniform = |index, half| random::uniform_f64(words(index, half));
         let float = |value| Scalar::from_f64(ty.dtype, value);
-        let normal = |index, std: f64| {
-            let radius = (-2.0 * libm::log(1.0 - uniform(index, 0))).sqrt();
-            std * radius * libm::cos(TAU * uniform(index, 1))
-        };
         let [rows, columns] = as_matrix(ty);
-        // The shorter side counts the vectors that can be orthogonal.
-        let mut vectors = Vec::new();
-        if matches!(self, Self::Orthogonal { .. }) && !bytes.is_empty() {
-            vectors.extend((0..rows * columns).map(|index| normal(index, 1.0)));
-            orthonormalise(&mut vectors, rows.max(columns));
-        }
         // An output has `columns` inputs, and an input feeds each row once for each tap.
         let taps = ty.shape.iter().skip(2).product::<usize>();
         let xavier_std = (2.0 / (columns as f64 + rows as f64 * taps as f64)).sqrt();
-        let draw = |index| match *self {
-            Self::Uniform { low, high } => float(low + (high - low) * uniform(index, 0)),
-            Self::Normal { mean, std } => float(mean + normal(index, std)),
+        let law = match *self {
+            _ if bytes.is_empty() => return,
+            Self::Uniform { low, high } => Law::Uniform { low, high },
+            Self::Normal { mean, std } => Law::Normal { mean, std },
             Self::XavierUniform { gain } => {
-                float(gain * xavier_std * 3f64.sqrt() * (2.0 * uniform(index, 0) - 1.0))
+                let high = gain * xavier_std * 3f64.sqrt();
+                Law::Uniform { low: -high, high }
             }
-            Self::XavierNormal { gain } => float(normal(index, gain * xavier_std)),
-            Self::Orthogonal { gain } if rows <= columns => float(gain * vectors[index]),
+            Self::XavierNormal { gain } => Law::Normal { mean: 0.0, std: gain * xavier_std },
             Self::Orthogonal { gain } => {
-                float(gain * vectors[index % columns * rows + index / columns])
+                let normals = (0..rows * columns).map(|index| draw::normal(key, index, 0.0, 1.0));
+                // The shorter side counts the vectors that can be orthogonal.
+                let mut vectors: Vec<_> = normals.collect();
+                orthonormalise(&mut vectors, rows.max(columns));
+                return each(ty.dtype, threads, bytes, |index| match rows <= columns {
+                    true => float(gain * vectors[index]),
+                    false => float(gain * vectors[index % columns * rows + index / columns]),
+                });
             }
             Self::Randint { low, high } => {
-                let [upper, lower] = words(index, 0).map(u128::from);
-                let offset = ((upper << 32 | lower) * u128::from(high.abs_diff(low))) >> 64;
-                let value = low.wrapping_add_unsigned(offset as u64);
-                if ty.dtype == DType::I64 { Scalar::I64(value) } else { float(value as f64) }
+                return each(ty.dtype, threads, bytes, |index| {
+                    let [upper, lower] = draw::words(key, index, 0).map(u128::from);
+                    let offset = ((upper << 32 | lower) * u128::from(high.abs_diff(low))) >> 64;
+                    let value = low.wrapping_add_unsigned(offset as u64);
+                    if ty.dtype == DType::I64 { Scalar::I64(value) } else { float(value as f64) }
+                });
             }
-            Self::Constant(value) => value,
-            Self::Values(ref data) => data.get(index),
+            Self::Constant(value) if value.bits() == 0 => return,
+            Self::Constant(value) => return each(ty.dtype, threads, bytes, |_| value),
+            Self::Values(ref data) => return bytes.copy_from_slice(data.bytes()),
         };
-        match self {
-            Self::Constant(value) if value.bits() == 0 => {}
-            Self::Values(data) => bytes.copy_from_slice(data.bytes()),
-            _ => bytes
-                .chunks_exact_mut(ty.dtype.bytes())
-                .enumerate()
-                .for_each(|(index, place)| draw(index).write(place)),
+        if ty.dtype == DType::F32 {
+            return in_pieces(ty.dtype, threads, bytes, |start, piece| {
+                draw::fill_f32(law, key, start, piece)
+            });
         }
+        each(ty.dtype, threads, bytes, |index| match law {
+            Law::Uniform { low, high } => float(draw::uniform(key, index, low, high)),
+            Law::Normal { mean, std } => float(draw::normal(key, index, mean, std)),
+        });
     }
+}
+
+fn each(dtype: DType, threads: usize, bytes: &mut [u8], element: impl Fn(usize) -> Scalar + Sync) {
+    in_pieces(dtype, threads, bytes, |start, piece| {
+        let places = (start..).zip(piece.chunks_exact_mut(dtype.bytes()));
+        places.for_each(|(index, place)| element(index).write(place));
+    });
+}
+
+/// Shares out the pieces of a tensor. `fill` is given each, and the index of its first element.
+fn in_pieces(
+    dtype: DType,
+    threads: usize,
+    bytes: &mut [u8],
+    fill: impl Fn(usize, &mut [u8]) + Sync,
+) {
+    /// Enough elements to be worth starting a thread for.
+    const PIECE: usize = 256 * draw::BLOCK;
+    let pieces = bytes.chunks_mut(PIECE * dtype.bytes()).enumerate();
+    let (threads, pieces) = (threads.min(pieces.len()), Mutex::new(pieces));
+    let next = || pieces.lock().ok()?.next();
+    let work = || std::iter::from_fn(next).for_each(|(number, piece)| fill(number * PIECE, piece));
+    thread::scope(|scope| {
+        // A thread that cannot start leaves more to the others.
+        (1..threads).for_each(|_| _ = thread::Builder::new().spawn_scoped(scope, work));
+        work();
+    });
 }
 
 /// The length of the first axis, and of all the others together.

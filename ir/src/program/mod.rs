@@ -5,6 +5,7 @@
 mod action;
 mod argument;
 mod builder;
+mod draw;
 mod effect;
 mod init;
 mod opaque;

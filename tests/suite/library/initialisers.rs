@@ -50,3 +50,28 @@ fn text_has_them_too_and_refuses_what_they_cannot_fill() {
     }
     assert_mentions(parse("f32[9000, 9000] = orthogonal()").unwrap_err(), &["too large"]);
 }
+
+#[test]
+fn a_seed_gives_the_first_releases_values_on_any_number_of_threads() {
+    let text = "graphc 1
+        state a: f32[200001] = normal(0.5, 0.02)
+        state b: f32[200001] = uniform(-0.3, 0.1)
+        state c: f64[70001] = normal(0, 1)
+        state d: i64[70001] = randint(-5, 50000)";
+    for threads in [1, 3] {
+        let mut model = builder().seed(11).threads(threads);
+        model.load(&Program::parse("drawn.gir", text).unwrap());
+        let mut model = model.build().unwrap();
+        let digests = ["a", "b", "c", "d"].map(|name| {
+            let numbers = model.get(name).unwrap().to_array::<f64>();
+            let mix = |digest: u64, number: &f64| {
+                digest.rotate_left(7).wrapping_mul(31) ^ number.to_bits()
+            };
+            numbers.iter().fold(0, mix)
+        });
+        assert_eq!(
+            digests,
+            [0x56b1df07e401f13a, 0xf424aedb0271862f, 0xe16c32d5279510e3, 0xc00f3cb1d89644cb]
+        );
+    }
+}
