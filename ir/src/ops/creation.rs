@@ -4,7 +4,7 @@ use std::f64::consts::TAU;
 
 use super::autograd::{Checked, Kind, Saves, Sharing};
 use super::call::{floating, numeric, ranked};
-use super::order::argsort;
+use super::order::first_positions;
 use super::{Call, Operation, op};
 use crate::compose::Term;
 use crate::limits::MAX_RANDOM_ELEMENTS;
@@ -203,16 +203,22 @@ fn multinomial<'t>(call: &Call<'_, 't>) -> Result<Term<'t>> {
     if !replaces {
         // The first to arrive, when each weight is the rate of an exponential clock.
         let arrivals = -(-uniform(weights)?).log1p() / weights;
-        return Ok(argsort(arrivals, last, false).narrow(last, 0, count));
+        return Ok(first_positions(arrivals, last, count, false));
     }
     let mut shape = weights.shape();
-    shape.insert(last, count);
+    let length = std::mem::replace(&mut shape[last], count);
     within_limits(&shape)?;
-    let running = weights.cumsum(last).repeat_along(&shape, &[last]);
-    let total = running.at(last + 1, weights.size(last) - 1);
-    let marks = (uniform(total)? * total).repeat_along(&shape, &[last + 1]);
-    let is_passed = running.le(marks) & running.lt(total.repeat_along(&shape, &[last + 1]));
-    Ok(is_passed.cast(DType::F64).sum(&[last + 1]).cast(DType::I64))
+    let running = weights.cumsum(last);
+    let total = running.at(last, length - 1).repeat_along(&shape, &[last]);
+    let marks = uniform(total)? * total;
+    // A binary search for how many running sums each mark has passed. The last is never passed.
+    let mut passed = call.tape.fill(DType::I64, &shape, 0.0);
+    for bit in (0..length.next_power_of_two().ilog2()).rev() {
+        let further = passed + (1usize << bit) as f64;
+        let sums = running.gather(last, further.min(length as f64) - 1.0);
+        passed = (sums.le(marks) & sums.lt(total)).select(further, passed);
+    }
+    Ok(passed)
 }
 
 /// For each element of `like`: 0 with chance `p`, and otherwise what keeps the mean at 1.

@@ -7,7 +7,7 @@ use super::index::is_class;
 use super::reduction::log_softmax;
 use super::{Call, Operation, op};
 use crate::compose::Term;
-use crate::graph::Rule;
+use crate::graph::{Op, Rule};
 use crate::signature::Result;
 use crate::types::DType;
 
@@ -154,13 +154,35 @@ fn of_labels<'t>(
     let labels = call.shaped("target", DType::I64, &shape)?;
     labels.check(Rule::InRange { low: 0, high: classes as i64, ignored: Some(ignored) });
     let (counts, is_label) = (labels.ne(ignored), is_class(labels, &logs.shape(), axis));
-    let picked = |each: Term<'t>| is_label.select(each, 0.0).sum(&[axis]);
+    // What is being computed anyway passes a mask on its way, and need never be stored whole.
+    let places = (smoothing == 0.0 && is_stored(logs)).then(|| {
+        let mut with_axis = shape.clone();
+        with_axis.insert(axis, 1);
+        counts.select(labels, 0.0).reshape(&with_axis)
+    });
+    let picked = |each: Term<'t>| match places {
+        Some(places) => each.gather(axis, places).reshape(&shape),
+        None => is_label.select(each, 0.0).sum(&[axis]),
+    };
     let weights = class_weights(call, logs, axis)?;
     let weighted = weights.map_or(logs, |weights| logs * weights);
-    let mut losses = picked(weighted) * (smoothing - 1.0);
+    let own = match weights.filter(|_| places.is_some()) {
+        Some(weights) => picked(logs) * picked(weights),
+        None => picked(weighted),
+    };
+    let mut losses = own * (smoothing - 1.0);
     if smoothing > 0.0 {
         losses = losses - weighted.sum(&[axis]) * (smoothing / classes as f64);
     }
     let count = counts.select(weights.map_or(losses.filled(1.0), picked), 0.0).sum_all();
     reduced_over(call, counts.select(losses, 0.0), count)
+}
+
+/// Whether it is an input or a variable, perhaps in another shape.
+fn is_stored(x: Term<'_>) -> bool {
+    let (graph, mut value) = (x.tape.graph(), x.value);
+    while let Op::View(_) | Op::Reshape = graph[value].op {
+        value = graph[value].operands[0];
+    }
+    matches!(graph[value].op, Op::Slot(_))
 }

@@ -12,6 +12,7 @@ mod lbfgs;
 mod methods;
 mod modules;
 mod optimizers;
+mod selections;
 mod sizes;
 mod steps;
 
