@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::buffer::Buffer;
-use crate::execute::{Kernel, Step, Timings};
+use crate::execute::{Step, Timings};
+use crate::library::Kernel;
 use crate::pool::Pool;
 use crate::routine::{Exchange, Failure};
 use crate::table::{Operand, Tables};

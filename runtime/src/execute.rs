@@ -6,13 +6,10 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::denormals::FlushDenormals;
-use crate::library::{Library, library};
+use crate::library::{Kernel, library};
 use crate::pool::Pool;
 use crate::routine::{self, Exchange, Failure};
 use crate::table::{Call, Callee, MOST_OPERANDS, Operand, Scan, Tables};
-
-/// Generated code. It has no relocations, so it is handed the one function that it may call.
-pub type Kernel = unsafe extern "C" fn(args: *const usize, library: Library);
 
 /// Where the time of one run went.
 #[derive(Clone, Debug, Default)]

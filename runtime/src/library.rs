@@ -12,24 +12,45 @@ pub enum LibraryFunction {
 /// The bytes from one of a call's three vectors to the next.
 pub const LIBRARY_STRIDE: usize = 64;
 
-/// `vectors` points at the result and then the two operands, whose elements are floats of
-/// `element_bytes`. It computes the lanes whose bit is set in `lanes`.
-pub type Library = unsafe extern "C" fn(
-    vectors: *mut u8,
-    lanes: u32,
-    function: LibraryFunction,
-    element_bytes: u32,
-);
+macro_rules! with_convention {
+    ($convention:literal) => {
+        /// Generated code. It has no relocations, so it is handed the one function that it may call.
+        pub type Kernel = unsafe extern $convention fn(args: *const usize, library: Library);
+
+        /// `vectors` points at the result and then the two operands, whose elements are floats of
+        /// `element_bytes`. It computes the lanes whose bit is set in `lanes`.
+        pub type Library = unsafe extern $convention fn(
+            vectors: *mut u8,
+            lanes: u32,
+            function: LibraryFunction,
+            element_bytes: u32,
+        );
+
+        /// # Safety
+        ///
+        /// The arguments are as [`Library`] describes them.
+        pub unsafe extern $convention fn library(
+            vectors: *mut u8,
+            lanes: u32,
+            function: LibraryFunction,
+            element_bytes: u32,
+        ) {
+            // SAFETY: passed on from the caller.
+            unsafe { compute(vectors, lanes, function, element_bytes) }
+        }
+    };
+}
+
+// The wide emitter knows only System V's calling convention, so kernels have it on Windows too.
+#[cfg(target_arch = "x86_64")]
+with_convention!("sysv64");
+#[cfg(not(target_arch = "x86_64"))]
+with_convention!("C");
 
 /// # Safety
 ///
 /// The arguments are as [`Library`] describes them.
-pub unsafe extern "C" fn library(
-    vectors: *mut u8,
-    lanes: u32,
-    function: LibraryFunction,
-    element_bytes: u32,
-) {
+unsafe fn compute(vectors: *mut u8, lanes: u32, function: LibraryFunction, element_bytes: u32) {
     let evaluate = |x, y| match function {
         LibraryFunction::Pow => libm::pow(x, y),
         LibraryFunction::Sin => libm::sin(x),

@@ -78,8 +78,7 @@ pub struct Format {
 
 impl Format {
     pub fn new(isa: Isa, width: Width) -> Self {
-        // The wide emitter follows the System V calling convention.
-        let has_wide = isa != Isa::Portable && cfg!(all(target_arch = "x86_64", unix));
+        let has_wide = isa != Isa::Portable && cfg!(target_arch = "x86_64");
         match width {
             Width::Wide(float) if !has_wide => Self { isa, width: Width::Narrow(float) },
             _ => Self { isa, width },

@@ -5,7 +5,8 @@
 use std::fmt::Display;
 
 use super::description::{Description, Place, StepDescription, VERSION};
-use crate::execute::{Kernel, Step};
+use crate::execute::Step;
+use crate::library::Kernel;
 use crate::pool::{Pool, default_threads};
 use crate::routine::Failure;
 use crate::table::{ALIGNMENT, Operand};

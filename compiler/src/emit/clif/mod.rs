@@ -5,7 +5,7 @@ mod translate;
 
 use cranelift::codegen::control::ControlPlane;
 use cranelift::codegen::ir::{AbiParam, Signature};
-use cranelift::codegen::isa::{OwnedTargetIsa, TargetIsa};
+use cranelift::codegen::isa::{CallConv, OwnedTargetIsa, TargetIsa};
 use cranelift::codegen::settings::{self, Configurable};
 use cranelift::codegen::{CompiledCode, Context};
 use cranelift::frontend::{FunctionBuilder, FunctionBuilderContext};
@@ -63,9 +63,14 @@ impl Emitter {
 
 /// That of a [`graphc_runtime::Kernel`].
 pub(super) fn signature(backend: &dyn TargetIsa) -> Signature {
-    let mut signature = Signature::new(backend.default_call_conv());
+    let mut signature = Signature::new(convention(backend));
     signature.params = vec![AbiParam::new(backend.pointer_type()); 2];
     signature
+}
+
+/// That of kernels, and of the runtime's function that they call.
+fn convention(backend: &dyn TargetIsa) -> CallConv {
+    if cfg!(target_arch = "x86_64") { CallConv::SystemV } else { backend.default_call_conv() }
 }
 
 /// On x86-64 it may use only what `isa` promises, so that an object file runs on other machines.

@@ -29,7 +29,7 @@ pub(super) fn translate(function: &Function, mut b: FunctionBuilder, backend: &d
         b,
         arguments,
         library,
-        convention: backend.default_call_conv(),
+        convention: super::convention(backend),
         library_frame: None,
         vectors: Vec::new(),
         addresses,
