@@ -11,7 +11,7 @@ NO_GRAD: str
 class Transcript:
     def stack(self, caller: int | None, function: int, at: tuple[str, int, int, int], in_library: bool) -> int: ...
     def param(
-        self, name: str, shape: Sequence[int], stack: int, library_module: int | None, had_gradient: bool
+        self, name: str, shape: Sequence[int], stack: int, library_module: int | None, is_excused: bool
     ) -> int: ...
     def call(
         self,

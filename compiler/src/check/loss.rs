@@ -70,6 +70,12 @@ impl Checker<'_> {
         let within =
             |node| (self.part(node) != Part::Term).then(|| operands(node)).into_iter().flatten();
         let mut idle = search.run([sum], within);
+        // A script reports one value with the gradient of another, as `a - a.detach() + b.detach()`.
+        let is_cancelled =
+            |&term: &NodeId| flow[term].kind == Kind::Detach && search.has_found(flow.origin(term));
+        if self.recording.is_some() && idle.iter().any(is_cancelled) {
+            return;
+        }
         idle.retain(|&node| is_idle(node) && self.part(node) == Part::Term);
         if self.recording.is_some() {
             // A script also has teachers, and inputs that require a gradient.

@@ -31,7 +31,10 @@ impl Checker<'_> {
         for (span, overwrites) in by_place {
             // Two networks may well share some layers.
             let is_shared = |&&Overwrite { param, value, .. }: &&Overwrite| {
-                self.mixture(value, param, MAX_DEPTH).is_some_and(|how| how != Mixture::Scaled)
+                flow[value].kind != Kind::Subtract
+                    && self
+                        .mixture(value, param, MAX_DEPTH)
+                        .is_some_and(|how| how != Mixture::Scaled)
             };
             let mut params: Vec<_> = overwrites.iter().map(|overwrite| overwrite.param).collect();
             params.sort_unstable();
@@ -62,6 +65,14 @@ impl Checker<'_> {
         let is_read = flow.operation_name(value) == "read" && flow[value].base == param;
         if value == param || is_read {
             return Some(Mixture::Itself);
+        }
+        // Weight decay by hand has a negative factor, and a soft update has none.
+        let mut negates = flow.operation_name(value) == "neg";
+        let arguments = flow.operation(value)?.action.arguments();
+        arguments
+            .for_each_leaf(|arg| negates |= arg.as_number().is_some_and(|factor| factor < 0.0));
+        if negates {
+            return None;
         }
         let part = |at: usize| self.mixture(flow.inner_edges(value).get(at)?.to, param, depth);
         match flow[value].kind {

@@ -52,6 +52,6 @@ class check:
         if ending and (error is not None or not has_errors):
             found.summary += "\n" + ending
         vars(self._report).update(vars(found))
-        if error is None and (has_errors or (self._denies_warnings and not found.updates)):
+        if error is None and (has_errors or (self._denies_warnings and not (found.passes and found.updates))):
             raise CheckError(self._report)
         print(self._report, file=sys.stderr)

@@ -45,25 +45,18 @@ class Calls(TorchFunctionMode):
         self._poll()
         if function.role != "call":
             result = func(*args, **kwargs)
-            self._guarded(function, self._special, function, args, result)
+            log.guarded(function.name, self._special, function, args, result)
             return result
         tensors: list[torch.Tensor] = []
         numbers: list[Value] = []
         self._gather((*args, *kwargs.values()), tensors, numbers)
-        before = self._guarded(function, self._before, tensors)
+        if function.kind in ("add", "scale") and any(type(a) is float and a < 0 for a in (*args, *kwargs.values())):
+            function = function._replace(negates=True)
+        before = log.guarded(function.name, self._before, tensors)
         result = func(*args, **kwargs)
         if before is not None:
-            self._guarded(function, self._after, function, before, numbers, result)
+            log.guarded(function.name, self._after, function, before, numbers, result)
         return result
-
-    def _guarded(self, function: Function, note: Callable[..., Any], *arguments: Any) -> Any:
-        """A tensor of a kind that cannot be followed must not stop the script."""
-        try:
-            with torch._C.DisableTorchFunction():
-                return note(*arguments)
-        except Exception as error:  # noqa: BLE001
-            self._log.gap = self._log.gap or f"graphc could not follow `{function.name}` ({error!r})"
-            return None
 
     def _gather(self, items: Iterable[Any], tensors: list[torch.Tensor], numbers: list[Value]) -> None:
         for item in items:
@@ -120,6 +113,8 @@ class Calls(TorchFunctionMode):
             value = self._result(function, tensor, operands[: function.reads], numbers, stack)
             if operands and function.reads != 0 and (tensor._base is not None or function.name in ("detach", "data")):
                 source = operands[0][1]
+                if source.alias_of is not None and stack.is_cloning:
+                    source.alias_of.is_excused = True
                 value.is_view, value.alias_of, value.gradient_of = True, source.alias_of, source.gradient_of
             if not value.shape and (value.has_history or value.is_cut) and (memory := log.memory(tensor)) is not None:
                 memory.scalar = memory.scalar or value
@@ -171,7 +166,7 @@ class Calls(TorchFunctionMode):
         in_place: bool = False,
     ) -> Value:
         log, values = self._log, [value for _, value in operands] + numbers
-        if function.kind == "scale" and len(operands) != 1:
+        if function.kind == "scale" and len(values) != 1:
             function = function._replace(kind="other")
         elif function.name == "getitem" and operands[0][0].numel() == tensor.numel() and len(operands) == 1:
             function = function._replace(kind="rearrange")
@@ -192,7 +187,7 @@ class Calls(TorchFunctionMode):
         listed = set(values)
         value.inputs += [item for item in flowing.items() if item[0] not in listed]
         if function.kind in _STRUCTURAL:
-            value.is_blend = all(source.is_blend for source in values)
+            value.is_blend = not function.negates and log.is_blend(values)
             value.from_gradient = any(source.from_gradient for source in values)
         self._graph.note_saved(value, saved, [*operands, (tensor, value)])
         if function.kind == "add" and not value.shape:
@@ -221,7 +216,7 @@ class Calls(TorchFunctionMode):
         value.cuts = tuple(dict.fromkeys(cuts))[:_MAX_CUTS]
         if function.kind in _STRUCTURAL and value.depth < _MAX_DEPTH:
             value.inputs = [(source, CUT if source.has_history else GENERAL) for source in sources]
-            value.is_blend = bool(sources) and all(source.is_blend for source in sources)
+            value.is_blend = not function.negates and self._log.is_blend(sources)
         elif value.is_cut:
             value.kind, value.depth = "other", 0
             value.inputs = [(source, CUT) for source in sources if source.has_history]

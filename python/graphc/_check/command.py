@@ -149,12 +149,12 @@ class _Run:
         status, ending = self._ending(failure)
         denies = bool(self._options.deny)
         report = self._watch.report(ending is None, denies, vars(self._module))
-        if not report.passes and ending is None:
-            ending = "If it trains in other processes, as with `mp.spawn`, check the function that they run."
+        if not report.passes and not report.updates and ending is None:
+            ending = "Other processes are not watched, and a step under `graphc.compile` is checked as it is compiled."
         report.summary += f"\n{ending}" if ending else ""
         self._print(report, status != 0)
         has_errors = any(found.severity == "error" for found in report.diagnostics)
-        return _WRONG if has_errors or (denies and not report.updates) else status
+        return _WRONG if has_errors or (denies and not (report.passes and report.updates)) else status
 
     def _ending(self, failure: BaseException | None) -> tuple[int, str | None]:
         """The exit status that the script's end calls for, and what to say of it."""

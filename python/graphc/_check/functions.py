@@ -36,6 +36,8 @@ class Function(NamedTuple):
     """`call`, `inert`, `hook`, `number`, `get_grad`, `set_grad` or `set_data`."""
     reads: int | None
     """How many of its tensors it reads the values of, if not all."""
+    negates: bool = False
+    """It has a negative factor, as weight decay by hand has and a soft update has not."""
 
 
 def describe(function: Any) -> Function:
@@ -57,4 +59,4 @@ def describe(function: Any) -> Function:
     role = "inert" if name in _INERT else "hook" if name in _HOOKS else "call"
     is_factory = name.endswith("_like") or (name.startswith("new_") and name != "new_tensor")
     reads = 0 if is_factory else 1 if kind in ("rearrange", "transpose") or name == "expand_as" else None
-    return Function(name, kind, role, reads)
+    return Function(name, kind, role, reads, name.startswith("neg"))

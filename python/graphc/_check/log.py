@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 
@@ -38,8 +39,23 @@ class Log:
         self.gap: str | None = None
         """Why the log is not complete."""
         self._run: tuple[Place | None, int] = None, 0
+        self.last_write = 0
+        """When a parameter last changed."""
         self._last_rebound = 0
         self._open: dict[str, Access] = {}
+
+    def guarded(self, what: str, note: Callable[..., Any], *arguments: Any) -> Any:
+        """Runs an observer's own code unobserved. A tensor that it cannot follow must not stop the script."""
+        try:
+            with torch._C.DisableTorchFunction():
+                return note(*arguments)
+        except Exception as error:  # noqa: BLE001
+            self.gap = self.gap or f"graphc could not follow `{what}` ({error!r:.200})"
+            return None
+
+    def is_blend(self, sources: list[Value]) -> bool:
+        """Whether they are made of parameters as those are now. An earlier copy is a backup."""
+        return bool(sources) and all(it.is_blend and (it.alias_of or it.time > self.last_write) for it in sources)
 
     def add(self, event: Event) -> None:
         self.events.append(event)

@@ -41,6 +41,8 @@ class _Found(NamedTuple):
 class Names:
     def __init__(self, log: Log, graph: Graph) -> None:
         self._log, self._graph = log, graph
+        self._wholes: dict[int, int] = {}
+        """The library's model that each parameter of the current search is part of, by `id`."""
 
     def search(self, notes_holders: bool = True, variables: Mapping[str, Any] | None = None) -> None:
         """Breadth first, so that the shortest name wins. `variables` stand in for frames that have ended."""
@@ -53,6 +55,7 @@ class Names:
         waiting = deque(_Found(subject, name) for name, subject in named if name != "Out")
         stack, time = stacks.here(), tick()
         seen: set[int] = set()
+        self._wholes = {}
         ranks: dict[Leaf, int] = {}
         optimizers: dict[Optimizer | None, list[_Found]] = {}
         with torch._C.DisableTorchFunction():
@@ -71,6 +74,8 @@ class Names:
                 elif not issubclass(kind, _OPAQUE) and id(found.subject) not in seen:
                     seen.add(id(found.subject))
                     waiting.extend(self._within(found))
+        for leaf in ranks if notes_holders else ():
+            leaf.library_module = self._wholes.get(id(leaf.tensor()), leaf.library_module)
         arguments = {name for frame in frames for name in frame.f_code.co_varnames[: frame.f_code.co_argcount]}
         for optimizer, names in optimizers.items():
             if optimizer is not None and optimizer.name is None and (notes_holders or optimizer.steps):
@@ -100,11 +105,13 @@ class Names:
 
     def _within_module(self, found: _Found) -> Iterator[_Found]:
         module, path, library = found.subject, found.path, found.library_module
-        file = getattr(sys.modules.get(type(module).__module__), "__file__", None)
-        if file is None or self._log.stacks.is_users(file):
+        if self._is_users(module):
             library = None
         elif library is None and type(module) not in _CONTAINERS:
             library = id(module)
+            # Its layers may be found by other names too, as in `Sequential(*resnet.children())`.
+            if module._modules and not any(map(self._is_users, module.modules())):
+                self._wholes |= {id(param): library for param in module.parameters() if id(param) not in self._wholes}
         fields = vars(module)
         self._log.has_hooks |= bool(fields.get("_backward_hooks"))
         for table in "_parameters", "_buffers", "_modules":
@@ -114,6 +121,10 @@ class Names:
         for name, item in _fields(module):
             if name not in _MODULE_FIELDS:
                 yield _Found(item, f"{path}.{name}", found.depth + 1)
+
+    def _is_users(self, module: nn.Module) -> bool:
+        file = getattr(sys.modules.get(type(module).__module__), "__file__", None)
+        return file is None or self._log.stacks.is_users(file)
 
     def _items(self, found: _Found) -> Iterator[_Found]:
         subject, path = found.subject, found.path

@@ -78,16 +78,18 @@ class Passes:
         is_backward: bool,
     ) -> Any:
         log, stack = self._log, self._log.stacks.here()
-        if self._thread not in (None, threading.current_thread()) and self._thread and self._thread.is_alive():
+        if self._thread and self._thread is not threading.current_thread() and self._thread.is_alive():
             log.gap = "several threads train at once"
         self._thread = threading.current_thread()
         self._runs[stack] += 1
-        with torch._C.DisableTorchFunction():
-            self._updates.find_emptied()
-            roots = [self._value(output, stack) for output in outputs]
-            targets = [self._value(target, stack) for target in inputs] or None
-            if self._runs[stack] <= _SEARCHED_RUNS or self._runs[stack].bit_count() == 1:
-                self._names.search()
+        name = "backward" if is_backward else "grad"
+        log.guarded(name, self._updates.find_emptied)
+        values = log.guarded(name, lambda: [[self._value(it, stack) for it in some] for some in (outputs, inputs)])
+        if values is None:
+            return run()
+        roots, targets = values[0], values[1] or None
+        if self._runs[stack] <= _SEARCHED_RUNS or self._runs[stack].bit_count() == 1:
+            log.guarded("variables", self._names.search)
         event = self._running = Pass(stack, is_backward, roots, targets, retains, log.has_hooks)
         log.passes += 1
         log.add(event)
@@ -104,10 +106,8 @@ class Passes:
                 return self._stand_in(event, inputs, creates)
         finally:
             self._running = None
-        if not is_backward:
-            with torch._C.DisableTorchFunction():
-                for gradient in gradients:
-                    self._note_gradient(event, gradient, creates)
+        for gradient in () if is_backward else gradients:
+            log.guarded(name, self._note_gradient, event, gradient, creates)
         return gradients
 
     def _is_expected(self) -> bool:

@@ -57,6 +57,8 @@ class Stack:
     """No frame but graphc's stands between the place and torch's function."""
     in_library: bool = False
     is_clipping: bool = False
+    is_cloning: bool = False
+    """A transformer is copying the layer that it was given, which is then a mere template."""
 
 
 class Stacks:
@@ -120,6 +122,7 @@ class Stacks:
                 place,
                 is_direct=not within,
                 in_library=any(not code.co_filename.startswith(_THIN) for code in within),
+                is_cloning=any(code.co_name == "_get_clones" for code in within),
                 is_clipping=any(code.co_filename == _CLIPS and code.co_name in CLIP_FUNCTIONS for code in within),
             )
         return self._by_positions[key]

@@ -92,7 +92,7 @@ class _Writer:
         name = leaf.name or self._name(leaf) or f"a parameter of shape {list(leaf.shape)}"
         name += " (replaced)" if is_replaced else ""
         library = leaf.library_module or (0 if leaf.name is None and leaf.stack.in_library else None)
-        self._tensors[leaf] = self._out.param(name, leaf.shape, self._stack(leaf.stack), library, leaf.had_gradient)
+        self._tensors[leaf] = self._out.param(name, leaf.shape, self._stack(leaf.stack), library, leaf.is_excused)
 
     def _tensor(self, value: Value) -> int:
         # A value that was found late is younger than the one that reads it.

@@ -12,17 +12,17 @@ import torch
 from graphc._check.log import Log, shape_of
 from graphc._check.names import Names
 from graphc._check.stacks import CLIP_FUNCTIONS, Stack
-from graphc._check.values import Assign, Leaf, Optimizer, Step, Value
+from graphc._check.values import Assign, Leaf, Optimizer, Step, Value, tick
 
 # A limit this high clips nothing, and is a way to measure the norm.
 _NO_LIMIT = 1e6
 
 
 class Updates:
-    def __init__(self, log: Log, names: Names) -> None:
-        self._log, self._names = log, names
-        self._steps: dict[int, tuple[bool, bool]] = {}
-        """For each optimizer that is stepping: whether the log was paused, and whether it has a closure."""
+    def __init__(self, log: Log, names: Names, poll: Callable[[], None]) -> None:
+        self._log, self._names, self._poll = log, names, poll
+        self._was_paused: dict[int, bool] = {}
+        """For each optimizer that is stepping. One may step within another."""
 
     @contextmanager
     def paused(self, is_paused: bool = True) -> Iterator[None]:
@@ -36,10 +36,9 @@ class Updates:
     def optimizer(self, optimizer: torch.optim.Optimizer) -> Optimizer:
         log = self._log
         noted = log.optimizers.get(optimizer) or log.optimizers.set(optimizer, Optimizer(log.stacks.here()))
-        with torch._C.DisableTorchFunction():
-            for index, group in enumerate(optimizer.param_groups):
-                noted.groups += [{} for _ in range(len(noted.groups), index + 1)]
-                noted.groups[index].update(dict.fromkeys(self._leaves(group["params"])))
+        for index, group in enumerate(optimizer.param_groups):
+            noted.groups += [{} for _ in range(len(noted.groups), index + 1)]
+            noted.groups[index].update(dict.fromkeys(self._leaves(group["params"])))
         return noted
 
     def made(self, optimizer: torch.optim.Optimizer) -> None:
@@ -52,19 +51,21 @@ class Updates:
 
     def zero(self, params: Iterable[torch.Tensor]) -> None:
         """`zero_grad` is watched as a whole, since it touches no tensor while gradients are `None`."""
-        with torch._C.DisableTorchFunction():
-            leaves = [leaf for param in params if (leaf := self._log.leaves.get(param)) is not None]
+        leaves = [leaf for param in params if (leaf := self._log.leaves.get(param)) is not None]
         self._log.access("zero", leaves, self._log.stacks.here())
 
     def before_step(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> tuple[Any, Any] | None:
         log = self._log
+        if log.is_on and not log.passes and log.updates:
+            # A loop that lacks its `backward` must come to an end too.
+            self._poll()
         if not log.is_on:
             return None
         stack, closure = log.stacks.here(), kwargs.get("closure", args[1] if len(args) > 1 else None)
-        self._steps[id(optimizer)] = log.thread.is_paused, callable(closure)
+        self._was_paused[id(optimizer)] = log.thread.is_paused
         log.thread.is_paused = True
         if not callable(closure):
-            self._step(optimizer, stack)
+            log.guarded("step", self._step, optimizer, stack)
             return None
 
         # The optimizer applies what each call of its closure leaves, as L-BFGS does many times a step.
@@ -72,7 +73,7 @@ class Updates:
         def watched(*arguments: Any, **keywords: Any) -> Any:
             with self.paused(False):
                 result = closure(*arguments, **keywords)
-            self._step(optimizer, stack)
+            log.guarded("step", self._step, optimizer, stack)
             return result
 
         if "closure" in kwargs:
@@ -80,17 +81,17 @@ class Updates:
         return (args[0], watched, *args[2:]), kwargs
 
     def after_step(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
-        self._log.thread.is_paused, _ = self._steps.pop(id(optimizer), (False, False))
+        self._log.thread.is_paused = self._was_paused.pop(id(optimizer), False)
 
     def _step(self, optimizer: torch.optim.Optimizer, stack: Stack) -> None:
         log, noted = self._log, self.optimizer(optimizer)
         noted.steps += 1
+        log.last_write = tick()
         log.updates += 1
         log.add(Step(stack, noted))
-        with torch._C.DisableTorchFunction():
-            for leaf in (leaf for group in noted.groups for leaf in group):
-                if (tensor := leaf.tensor()) is not None and tensor.grad is not None:
-                    leaf.had_gradient, log.applied[leaf] = True, None
+        for leaf in (leaf for group in noted.groups for leaf in group):
+            if (tensor := leaf.tensor()) is not None and tensor.grad is not None:
+                leaf.is_excused, log.applied[leaf] = True, None
         if noted.name is None and noted.steps <= 2:
             self._names.search(notes_holders=False)
 
@@ -131,11 +132,13 @@ class Updates:
         if old.gradient_of is not None and not new.stack.is_clipping:
             log.access("zero" if "zero" in operation else "set", [old.gradient_of], new.stack)
         param = old.alias_of
+        if param is not None:
+            log.last_write = tick()
         if param is None or not log.passes:
             return False
         if new.from_gradient and param.is_grad_read:
             log.access("apply", [param], new.stack)
-        elif new.from_gradient or (new.is_blend and new.kind != "scale"):
+        elif new.from_gradient or (new.is_blend and new.kind not in ("scale", "subtract")):
             is_first = not isinstance(log.events[-1], Assign)
             log.updates += is_first and new.from_gradient
             log.events.append(Assign(new.stack, param, new))
@@ -152,7 +155,7 @@ def after(method: Callable[..., Any], updates: Updates, note: Callable[[Any], No
         with updates.paused():
             result = method(self, *args, **kwargs)
             if log.is_on:
-                note(self)
+                log.guarded(method.__name__, note, self)
         return result
 
     return watched

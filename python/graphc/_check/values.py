@@ -64,7 +64,8 @@ class Leaf(Value):
     """What a call reads, if this was made from a tensor with a history."""
     library_module: int | None = None
     is_grad_read: bool = False
-    had_gradient: bool = False
+    is_excused: bool = False
+    """It had a gradient when it was stepped, wherever that came from, or it needs none."""
 
 
 @dataclass(eq=False, slots=True)

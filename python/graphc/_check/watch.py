@@ -57,7 +57,7 @@ class Watch:
         self.log = log = Log(Stacks(base, script))
         graph = Graph(log)
         self._names = Names(log, graph)
-        self._updates = Updates(log, self._names)
+        self._updates = Updates(log, self._names, self._before_pass)
         self._passes = Passes(log, graph, self._updates, self._names, self._before_pass)
         self._calls = Calls(log, graph, self._updates, self._before_call)
         self._limit, self._when_enough = limit, when_enough
@@ -147,19 +147,20 @@ class Watch:
             self._passes.refusals / _REFUSALS,
         )
         steps = [log.updates] + [optimizer.steps for optimizer in log.optimizers.all()]
-        return spent >= (1 if min(steps) >= _FEW_STEPS else _PATIENCE) and log.passes >= 2
+        return spent >= (1 if min(steps) >= _FEW_STEPS else _PATIENCE) and max(log.passes, log.updates) >= 2
 
     def report(self, is_whole: bool, denies_warnings: bool, variables: Mapping[str, Any] | None = None) -> Report:
         """Ends watching. The summary says how much was seen, and the caller adds why it ended."""
         log = self.log
         log.is_on = False
-        self._names.search(variables=variables)
+        log.guarded("variables", self._names.search, True, variables)
         report = Report(transcript.diagnose(log, is_whole, denies_warnings), log.passes, log.updates)
         errors = sum(found.severity == "error" for found in report.diagnostics)
         counts = f"{_count(errors, 'error')} and {_count(len(report.diagnostics) - errors, 'warning')}"
         passes = _count(log.passes, "backward pass", "es")
         if not log.passes:
-            lines = ["It never trained: there was no `backward` or `autograd.grad`, so nothing was checked."]
+            lines = ["It never trained: there was no `backward` or `autograd.grad`, so no gradient was checked."]
+            lines += [f"Found {counts}."] if report.diagnostics else []
         elif not log.updates:
             lines = [f"It never trained: there was no update of a parameter in {passes}."]
             lines += [f"Found {counts}."] if report.diagnostics else []

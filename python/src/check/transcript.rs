@@ -57,7 +57,7 @@ impl Transcript {
         shape: Vec<usize>,
         stack: usize,
         library_module: Option<usize>,
-        had_gradient: bool,
+        is_excused: bool,
     ) -> usize {
         let declaration = Declaration {
             name: format!("p{}", self.param_names.len()).into(),
@@ -70,7 +70,7 @@ impl Transcript {
         let id = self.builder.declare(declaration).expect("the name is new and the type is valid");
         self.param_names.push(name.into());
         self.recording.library_modules.extend(library_module.map(|module| (id, module)));
-        self.recording.with_gradient.extend(had_gradient.then_some(id));
+        self.recording.excused.extend(is_excused.then_some(id));
         self.tensor(Operand::Declared(id))
     }
 

@@ -102,7 +102,11 @@ def test_a_long_block_runs_to_its_end_with_the_results_that_it_has_unwatched():
 
 def test_watching_leaves_torch_as_it_was():
     def patched():
-        return torch.autograd._engine_run_backward, torch.optim.Optimizer.zero_grad, torch._C._len_torch_function_stack()
+        return (
+            torch.autograd._engine_run_backward,
+            torch.optim.Optimizer.zero_grad,
+            torch._C._len_torch_function_stack(),
+        )
 
     before = patched()
     with pytest.raises(ZeroDivisionError), graphc.check():

@@ -282,5 +282,6 @@ fn a_target_must_not_be_updated_from_itself() {
     graphc("assign(w, w) !shared-target");
     graphc("assign(w, lerp(w, u, 0.01))");
     graphc("assign(w, w - 0.01 * w); assign(u, 0.99 * u)");
+    graphc("assign(w, w + -0.01 * w); assign(u, sub(u, u, alpha=0.01))");
     graphc("assign(w, 0.5 * (w + transpose(w, 0, 1)))");
 }

@@ -37,8 +37,9 @@ pub struct Recording {
     pub stacks: Vec<Stack>,
     /// Numbers the modules of installed packages, for the parameters within one.
     pub library_modules: FxHashMap<DeclId, usize>,
-    /// The parameters that an optimizer was seen to find a gradient for, wherever that came from.
-    pub with_gradient: Vec<DeclId>,
+    /// The parameters that an optimizer was seen to find a gradient for, wherever that came from,
+    /// and those that are only a template for others.
+    pub excused: Vec<DeclId>,
     /// Whether the script came to its end.
     pub is_whole: bool,
 }
@@ -127,7 +128,7 @@ impl Recording {
     }
 
     /// The parts of a library's module that the script leaves unused, such as BERT's pooler, and the
-    /// parameters that get a gradient out of sight.
+    /// parameters that are excused.
     pub(super) fn spare_parts(
         &self,
         flow: &Flow<'_>,
@@ -137,7 +138,7 @@ impl Recording {
         let trained: FxHashSet<_> =
             parts().filter(|&(param, _)| is_updated(param)).map(|(_, module)| module).collect();
         let unused = parts().filter(|(_, module)| trained.contains(module)).map(|(param, _)| param);
-        unused.chain(self.with_gradient.iter().map(|&id| flow.variable(0, id))).collect()
+        unused.chain(self.excused.iter().map(|&id| flow.variable(0, id))).collect()
     }
 }
 
