@@ -160,3 +160,23 @@ def test_a_schedule_that_watches_the_loss_inside_the_step(compile):
     schedule, given = optim.lr_scheduler.ReduceLROnPlateau(opt, "max", 0.5, patience=1), batch()
     step = compile(lambda: schedule.step(inner(*given).detach()))
     return [step() for _ in range(10)], net, opt, schedule.best
+
+
+@like_eager
+def test_a_gradient_scaler_skips_a_bad_step(compile):
+    net, opt, _ = classifier(lambda params: optim.Adam(params, **CALM))
+    scaler = torch.amp.GradScaler("cpu", growth_interval=2)
+
+    @compile
+    def step(x, y):
+        opt.zero_grad()
+        scaler.scale(F.cross_entropy(net(x), y)).backward()
+        scaler.step(opt)
+        scaler.update()
+
+    scales = []
+    for n in range(8):
+        x, y = batch()
+        step(x * torch.nan if n in (3, 6) else x, y)
+        scales.append(scaler.get_scale())
+    return net, opt, scales

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode, redispatch_function
 
 from graphc._compile import numbers
 from graphc._compile.autograd import hooks, leaves, passes
-from graphc._compile.tensors import indexing, scalars, traced
+from graphc._compile.tensors import indexing, scalars, scaler, traced
 from graphc._compile.tensors.traced import Traced
 from graphc._compile.tensors.variables import Slot
 from graphc._compile.trace import Trace, outside
@@ -25,6 +25,8 @@ _HANDLERS: dict[Any, Callable[..., Any]] = {
     Tensor.register_post_accumulate_grad_hook: hooks.register_after_accumulating,
     Tensor.retain_grad: hooks.retain_grad,
     Tensor.item: numbers.item,
+    torch._amp_foreach_non_finite_check_and_unscale_: scaler.unscale,
+    torch._amp_update_scale_: scaler.update_scale,
     Tensor.__getitem__: indexing.get_item,
     Tensor.__setitem__: indexing.set_item,
 }
