@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any, Self
 from unittest.mock import patch
@@ -46,6 +46,20 @@ def _leave_child_alone() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_leave_child_alone)
+
+
+@contextmanager
+def suspended() -> Iterator[None]:
+    """While `graphc.compile` traces a step, its passes and updates are not real."""
+    if _current is None or not _current.log.is_on:
+        yield
+        return
+    log = _current.log
+    log.is_on = False
+    try:
+        yield
+    finally:
+        log.is_on = True
 
 
 class Watch:

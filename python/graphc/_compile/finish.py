@@ -43,10 +43,11 @@ class Ending:
         appended = {id(each.real): each for each in world.unread if not each.was_read}
         for holder in world.holders:
             if isinstance(holder, Items) and id(holder.owner) in appended:
-                changes = [(type(holder.owner).append, (each,)) for each in appended[id(holder.owner)].appended]
-            else:
-                changes = list(holder.changes())
-            for function, arguments in changes:
+                if items := appended[id(holder.owner)].appended:
+                    more, done = templates.register(tuple(items)), world.computed(list)
+                    world.later(self._results.after, _extend_once, holder.register, more, done)
+                continue
+            for function, arguments in list(holder.changes()):
                 world.later(self._results.after, function, holder.register, *map(templates.register, arguments))
                 if isinstance(holder, Fields) and len(arguments) == 2:
                     self._note_carried(holder.before.get(arguments[0]), arguments[1])
@@ -159,6 +160,12 @@ class Ending:
         notes = [(at.file, at.line, text) for at, text in trace.notes]
         unrolled = trace.recorder.recording.note_on_unrolling()
         return [(each.file, each.line, str(each)) for each in found] + notes + ([unrolled] if unrolled else [])
+
+
+def _extend_once(container: Any, items: tuple[Any, ...], done: list[None]) -> None:
+    """No signal's handler can run between the extending and the note of it, since C does both."""
+    if not done:
+        done.extend(map(container.extend, [items]))
 
 
 def _set_grad(tensor: torch.Tensor, gradient: torch.Tensor | None) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import warnings
 from collections import deque
 from collections.abc import Callable
@@ -65,6 +66,9 @@ class Compiled(Generic[P, R]):
         return self if instance is None else _Bound(self, instance)
 
     def __reduce__(self) -> Any:
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
         return Compiled, (self.__wrapped__, *self._options)
 
     def plan(self, *args: P.args, **kwargs: P.kwargs) -> Plan:

@@ -16,6 +16,7 @@ import torch
 
 import graphc._compile.operators  # noqa: F401 (it fills the table of rules)
 from graphc import _native
+from graphc._check import watch
 from graphc._compile import binding, frames, numbers, patches
 from graphc._compile.autograd import optimizers
 from graphc._compile.conversions import Conversions
@@ -52,7 +53,7 @@ def trace_call(
 ) -> Tracing:
     """A stand-in for a number or a list cannot fool all code. Where code fails, it is tried with fewer."""
     first_caution = habits.caution
-    with _TRACING, _without_collector():
+    with _TRACING, watch.suspended(), _without_collector():
         while True:
             world = World(habits, numbers.given, patches.stand_in)
             trace = Trace(world, steps, binding.peek)

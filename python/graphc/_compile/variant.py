@@ -44,10 +44,13 @@ class Variant:
         count = len(objects)
         try:
             (runner or self.runner).run(objects, clock)
-        finally:
-            # Ctrl-C is noticed as the run ends. A step that has run must have all of its effects.
+            perform(self.after, objects)
+        except BaseException:
+            # Ctrl-C can come at any point, and a step that has run must have all of its effects.
+            # Each of them may be done twice.
             if len(objects) > count:
                 perform(self.after, objects)
+            raise
         return objects[self.result]
 
     def why_not(self, root: list[Any]) -> str:

@@ -72,3 +72,11 @@ def test_it_says_why_it_traced_again_and_warns_once():
         _ = [step(torch.ones(size)) for size in range(1, 20)]
     assert len(told) == 1
     assert step.why()[0] == "`x` was float32[1], and is now float32[2]"
+
+
+def test_a_check_does_not_take_a_trace_for_training():
+    with graphc.check() as report:
+        step = graphc.compile(classifier()[2])
+        for _ in range(3):
+            step(*batch())
+    assert (report.diagnostics, report.updates, step.traces) == ([], 0, 1)

@@ -1,5 +1,6 @@
 """Memory, threads, signals and other processes."""
 
+import contextlib
 import copy
 import gc
 import os
@@ -118,6 +119,29 @@ def test_ctrl_c_leaves_whole_steps():
     assert weight.unique().tolist() == effects
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs a timer's signal")
+def test_an_interrupt_at_any_point_of_a_short_call_leaves_whole_steps():
+    total, seen, calls = torch.zeros(()), [], [0]
+
+    @graphc.compile
+    def step():
+        seen.append(total.add_(1).item())
+        calls[0] += 1
+
+    for _ in range(3):
+        step()
+    earlier = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for delay in range(300):
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, 1e-4 + 1e-6 * delay)
+                while True:
+                    step()
+    finally:
+        signal.signal(signal.SIGALRM, earlier)
+    assert seen == list(range(1, calls[0] + 1)) and total == calls[0]
+
+
 def test_one_function_on_several_threads():
     step, results = graphc.compile(lambda x, n: x * n), {}
 
@@ -145,7 +169,13 @@ def twice(x):
     return x * 2
 
 
+@graphc.compile
+def thrice(x):
+    return x * 3
+
+
 def test_a_compiled_function_can_be_copied_and_pickled():
     step = graphc.compile(twice)
     step(torch.ones(1))
     assert [each(torch.ones(1)).item() for each in (copy.deepcopy(step), pickle.loads(pickle.dumps(step)))] == [2, 2]
+    assert pickle.loads(pickle.dumps(thrice)) is thrice
