@@ -234,7 +234,9 @@ fn has_keys(dict: &Bound<'_, PyDict>, keys: &Bound<'_, PyTuple>) -> PyResult<boo
         return Ok(false);
     }
     for ((key, _), expected) in dict.iter().zip(keys.iter_borrowed()) {
-        if !key.is(&*expected) && !(key.is_exact_instance_of::<PyString>() && key.eq(expected)?) {
+        let is_same =
+            key.is(&*expected) || (key.is_exact_instance_of::<PyString>() && key.eq(expected)?);
+        if !is_same {
             return Ok(false);
         }
     }

@@ -224,8 +224,8 @@ fn word(object: &Bound<'_, PyAny>, dtype: DType) -> PyResult<u64> {
 }
 
 fn float(object: &Bound<'_, PyAny>) -> PyResult<f64> {
-    // SAFETY: `dense` vouches for one aligned element of that type.
     match Tensor::of(object)?.and_then(|tensor| Some((tensor.dense()?, tensor.address))) {
+        // SAFETY: `dense` vouches for one aligned element of that type.
         Some(((DType::F32, 1), address)) => Ok(unsafe { *(address as *const f32) }.into()),
         // SAFETY: as above.
         Some(((DType::F64, 1), address)) => Ok(unsafe { *(address as *const f64) }),
