@@ -5,7 +5,7 @@ use graphc::{Model, Program, View};
 use super::oracle::Verdict;
 
 pub fn compare(text: &str) -> Verdict {
-    let mut model = Model::builder().threads(1);
+    let mut model = Model::builder().threads(1).warnings(graphc::Warnings::Hide);
     let step = model.load(&Program::parse("random.gir", text).unwrap());
     let Ok(mut model) = model.build() else { return Verdict::Unjudged };
     let mut at = |t: f64| {
