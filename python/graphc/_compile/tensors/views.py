@@ -122,7 +122,7 @@ def _unfold(r: Recorder, form: Form, x: torch.Tensor, dim: int, size: int, step:
 def _as_strided(r: Recorder, form: Form, x: torch.Tensor, *_: Any) -> View:
     first, strides, count = form.offset - x.storage_offset(), form.strides or (), x.numel()
     last = first + sum((size - 1) * stride for size, stride in zip(form.shape, strides))
-    in_memory = sorted(range(x.dim()), key=lambda dim: -x.stride(dim))
+    in_memory = sorted(range(x.dim()), key=x.stride().__getitem__, reverse=True)
     is_dense = all(
         x.shape[d] == 1 or x.stride(d) == math.prod(x.shape[e] for e in in_memory[n + 1 :])
         for n, d in enumerate(in_memory)

@@ -9,7 +9,7 @@ import weakref
 from collections import Counter, deque
 from collections.abc import Callable
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -198,7 +198,7 @@ class World(Registers):
         elif cls.__module__.startswith("graphc") and "__wrapped__" in getattr(found, "__dict__", ()):
             register = self.add(found, label, reach, "type", cls)
             self.fixed(found.__wrapped__, label, Reach("attribute", register, "__wrapped__"))
-        elif kinds.is_transparent(cls):
+        elif kinds.is_transparent(cast(Any, cls)):
             return composites.instance(self, found, label, reach)
         else:
             return self._opaque(found, cls, label, reach)
