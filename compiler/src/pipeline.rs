@@ -120,8 +120,14 @@ fn checked(graph: Graph) -> Graph {
     graph
 }
 
+/// The tiles that cost next to no time. What they share, such as transposed weights, is alive
+/// throughout, so it is made again in each tile if that costs as little.
 fn with_free_tiles(ordered: Kernels, target: Target) -> Kernels {
-    tile(&ordered, Goal::FREE, target).unwrap_or(ordered)
+    let Some(tiled) = tile(&ordered, Goal::FREE, target) else { return ordered };
+    let cost = |step: &Kernels| Goal::FREE.cost(target.step_time(step), peak_bytes(step));
+    let peak = Some(peak_bytes(&tiled)).filter(|&peak| peak > target.profile.outer_bytes);
+    let evicted = peak.and_then(|peak| remat::evict(&tiled, peak / 4 * 3, target));
+    evicted.filter(|evicted| cost(evicted) < cost(&tiled)).unwrap_or(tiled)
 }
 
 /// With no budget, chains may raise the peak a little.

@@ -125,3 +125,38 @@ fn branches_that_are_only_summed_finish_one_after_another() {
     };
     assert!(arena(&text(8)) < 2 * arena(&text(1)));
 }
+
+#[test]
+fn attention_that_is_written_out_keeps_no_whole_matrix_of_scores() {
+    let text = "input x: f32[2, 2048, 16]\nparam w: f32[16, 16]\noptim opt = sgd([w])\nh = x
+        h = square(softmax(h @ w @ transpose(h, 1, 2), -1)) @ h
+        h = square(softmax(h @ w @ transpose(h, 1, 2), -1)) @ (h - mean(h, [0, 1]))
+        zero_grad(opt)\nbackward(mean(square(h)))\nstep(opt)";
+    assert!(arena(text) < 2048 * 2048 * 4, "{}", arena(text));
+}
+
+#[test]
+fn logits_are_tiled_with_their_loss() {
+    let text = "input x: f32[8192, 64]\ninput y: i64[8192]\nparam w: f32[20000, 64]
+        optim opt = adam([w])\nzero_grad(opt)\nbackward(cross_entropy(linear(x, w), y))\nstep(opt)";
+    assert!(arena(text) < 8192 * 20000 * 4 / 8, "{}", arena(text));
+}
+
+#[test]
+fn no_message_on_an_edge_exists_whole() {
+    let text = "input i: i64[400000]\ninput j: i64[400000]\nparam h: f32[5000, 64]\nparam w: f32[64, 64]
+        optim opt = sgd([h, w])\nmessages = index_select(h, 0, i) * index_select(h, 0, j) @ w
+        zero_grad(opt)\nbackward(mean(square(index_add(zeros_like(h), 0, j, messages))))\nstep(opt)";
+    assert!(arena(text) < 400_000 * 64 * 4 / 2, "{}", arena(text));
+}
+
+#[test]
+fn a_tables_gradient_is_applied_to_the_rows_that_it_touches() {
+    for optimizer in ["sgd([table])", "sgd([table], momentum=0.9)"] {
+        let text = format!(
+            "input i: i64[32]\ninput j: i64[32]\nparam table: f32[100000, 16]\noptim opt = {optimizer}
+            zero_grad(opt)\nbackward(sum(embedding(i, table) * embedding(j, table)))\nstep(opt)"
+        );
+        assert!(arena(&text) < 16 << 10, "{optimizer}: {}", arena(&text));
+    }
+}

@@ -110,7 +110,7 @@ pub struct Buffer {
     pub lifetime: Lifetime,
     /// The same as a phrase, with the place of the pass that needs it.
     pub reason: String,
-    /// It holds a value for the second time, to meet the budget.
+    /// It holds a value for the second time, to save memory.
     pub is_recomputed: bool,
     /// It is written over an operand of its kernel.
     pub is_in_place: bool,
@@ -130,7 +130,7 @@ pub enum Lifetime {
     Retained,
     /// Clipping or an optimizer reads it, or has made it.
     AwaitsUpdate,
-    /// Other values are computed again from it, to meet the budget.
+    /// Other values are computed again from it, to save memory.
     Checkpoint,
     /// The caller reads it.
     Output,
@@ -253,7 +253,7 @@ impl fmt::Display for Operation {
 impl fmt::Display for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}, {} at offset {}", self.contents, Bytes(self.bytes), self.offset)?;
-        let how = if self.is_recomputed { ", computed again to meet the budget" } else { "" };
+        let how = if self.is_recomputed { ", computed again to save memory" } else { "" };
         writeln!(f, "  born in stage {}: {}{how}", self.born, self.made_by)?;
         if let Some(reader) = &self.last_reader {
             writeln!(f, "  last read by {reader}")?;

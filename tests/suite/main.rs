@@ -9,6 +9,7 @@ mod export;
 mod library;
 mod loops;
 mod onnx;
+mod plans;
 mod pytorch;
 mod random;
 mod report;

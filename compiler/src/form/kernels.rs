@@ -66,7 +66,7 @@ pub struct Buffer {
     pub home: Home,
     /// The value of the simplified graph that it holds, or that it is scratch memory for.
     pub value: Value,
-    /// It holds that value for the second time, to meet a budget.
+    /// It holds that value for the second time, to save memory.
     pub is_recomputed: bool,
 }
 

@@ -215,8 +215,10 @@ impl NestBuilder<'_, '_> {
 
     fn expr(&mut self, mut mapped: Mapped) -> ExprId {
         while let Op::View(view) = &self.graph[mapped.value].op {
-            mapped =
-                Mapped { value: self.graph[mapped.value].operands[0], map: view.then(&mapped.map) };
+            mapped = Mapped {
+                value: self.graph[mapped.value].operands[0],
+                map: view.then(&mapped.map).into(),
+            };
         }
         if let Some(&known) = self.known.get(&mapped) {
             return known;

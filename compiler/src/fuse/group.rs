@@ -1,5 +1,7 @@
 //! A kernel while it is being put together.
 
+use std::rc::Rc;
+
 use graphc_ir::graph::{Reduction, View};
 use graphc_ir::types::Axes;
 use graphc_ir::{Shape, Value};
@@ -12,11 +14,14 @@ pub const MOST_NODES: usize = 160;
 /// The most tensors that one kernel streams: more would spill addresses and thrash the cache.
 pub const MOST_LOADS: usize = 16;
 
+/// A step has few different maps and uses each very often, so they are shared.
+pub type Map = Rc<View>;
+
 /// A value as a group sees it: `map` takes a point of the group to one of the value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Mapped {
     pub value: Value,
-    pub map: View,
+    pub map: Map,
 }
 
 #[derive(Clone, Debug)]
@@ -35,7 +40,7 @@ pub struct Group {
     pub is_loaded: bool,
     pub sinks: Vec<Sink>,
     /// What it loads, with a map where it reads the value point by point.
-    pub loads: Vec<(Value, Option<View>)>,
+    pub loads: Vec<(Value, Option<Map>)>,
     pub product: Option<Value>,
     pub lanes: Lanes,
 }

@@ -3,13 +3,13 @@
 //! Sinking only joins a value to its first reader. This joins it to the others, and joins readers
 //! of one tensor to each other, so that the tensor is passed over once.
 
-use graphc_ir::graph::{Op, View};
+use graphc_ir::graph::Op;
 use graphc_ir::{Graph, Value};
 use petgraph::unionfind::UnionFind;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::group::{Group, How, Kind, MOST_LOADS, MOST_NODES};
+use super::group::{Group, How, Kind, MOST_LOADS, MOST_NODES, Map};
 use crate::Target;
 
 /// Takes and returns groups in an order that can run.
@@ -35,7 +35,7 @@ struct Merger {
     follows_product: Vec<bool>,
     writers: Vec<SmallVec<[usize; 1]>>,
     readers: Vec<SmallVec<[usize; 2]>>,
-    last_reader: FxHashMap<(Value, View), usize>,
+    last_reader: FxHashMap<(Value, Map), usize>,
     products_before: Vec<u32>,
     is_worth_sharing: Vec<bool>,
 }
@@ -81,7 +81,7 @@ impl Merger {
         self.groups[place].as_ref().expect("a place that `now` gave")
     }
 
-    fn streams(&self, place: usize) -> impl Iterator<Item = (Value, &View)> {
+    fn streams(&self, place: usize) -> impl Iterator<Item = (Value, &Map)> {
         let loads = self.group(place).loads.iter();
         loads.filter_map(|(value, map)| {
             Some((*value, map.as_ref().filter(|map| map.walks.iter().all(Option::is_some))?))

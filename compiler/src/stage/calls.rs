@@ -118,7 +118,7 @@ impl StageWriter {
         blocks_bytes: usize,
     ) -> (Vec<Task>, Option<BufferId>) {
         // The buffers inside the scratch buffer, each with its offset there.
-        let (mut tasks, mut parts, mut end) = (Vec::new(), Vec::new(), 0);
+        let (mut tasks, mut parts, mut end) = (Vec::with_capacity(split.tasks), Vec::new(), 0);
         for task in 0..split.tasks {
             let mut draft =
                 Draft { members, split, task, blocks: Default::default(), working: None };
@@ -151,7 +151,7 @@ impl StageWriter {
         let rows = draft.split.share().min(extent - start);
         // With several blocks, each adds to the task's partial sums in turn.
         let resumes = rows > block;
-        let (mut runs, mut calls) = (Vec::new(), Vec::new());
+        let (mut runs, mut calls) = (Vec::with_capacity(1), Vec::new());
         for (index, member) in draft.members.iter().enumerate().filter(|_| resumes) {
             for sums in &member.sums {
                 let mut sum = operand(member.whole.kernel.args[sums.arg]);

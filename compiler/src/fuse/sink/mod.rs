@@ -7,9 +7,10 @@ mod writers;
 
 use graphc_ir::graph::{Op, Phase, View};
 use graphc_ir::{Graph, Shape, Value};
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
-use super::group::{Group, Kind, MOST_LOADS, MOST_NODES, Mapped};
+use super::group::{Group, Kind, MOST_LOADS, MOST_NODES, Map, Mapped};
 use super::lanes::Lanes;
 use super::layout::Layouts;
 use super::uses::{Epoch, epochs, is_pointwise, reads_from_memory, uses};
@@ -36,7 +37,7 @@ fn position(after: Value, tier: Tier) -> usize {
 struct Demand {
     group: usize,
     /// `None` when it has to be in memory.
-    map: Option<View>,
+    map: Option<Map>,
     epoch: Epoch,
 }
 
@@ -54,11 +55,12 @@ pub fn into_groups(graph: &Graph, policies: &[Policy], layouts: &Layouts) -> Vec
         demands: vec![SmallVec::new(); graph.len()],
         groups: Vec::new(),
         open_demands: Vec::new(),
+        maps: FxHashSet::default(),
     };
     sinker.add_roots();
     graph.values().rev().for_each(|value| sinker.place(value));
     let mut groups = sinker.groups;
-    groups.sort_by_key(|group| group.position);
+    groups.sort_by_cached_key(|group| group.position);
     groups
 }
 
@@ -106,6 +108,7 @@ struct Sinker<'a> {
     groups: Vec<Group>,
     /// For each group, how many tensors it would load if nothing more joined it.
     open_demands: Vec<usize>,
+    maps: FxHashSet<Map>,
 }
 
 impl Sinker<'_> {
@@ -209,7 +212,7 @@ impl Sinker<'_> {
     }
 
     /// The group that `value` should be computed in, if not one of its own.
-    fn joinable(&self, value: Value, demands: &[Demand]) -> Option<(usize, View)> {
+    fn joinable(&self, value: Value, demands: &[Demand]) -> Option<(usize, Map)> {
         let first = demands
             .iter()
             .min_by_key(|demand| (self.groups[demand.group].position, demand.group))?;
@@ -245,7 +248,9 @@ impl Sinker<'_> {
         let is_update = self.graph.origin(reader).phase == Phase::Update;
         let between = self.products_before[reader.index()] - self.products_before[value.index()];
         let is_far = if is_update {
-            product.is_none() && streamed > 1 && between > 0
+            // A lookup inside a table's update would keep that from being made in place.
+            matches!(node.op, Op::Gather { .. })
+                || (product.is_none() && streamed > 1 && between > 0)
         } else {
             first.epoch != self.epochs[value.index()]
                 || ((streamed > 1 || product.is_some())
@@ -283,7 +288,7 @@ impl Sinker<'_> {
     fn demand(&mut self, mut value: Value, mut demand: Demand) {
         loop {
             match &self.graph[value].op {
-                Op::View(view) => demand.map = demand.map.map(|map| view.then(&map)),
+                Op::View(view) => demand.map = demand.map.map(|map| self.shared(view.then(&map))),
                 Op::Reshape => demand.map = None,
                 _ => break,
             }
@@ -304,12 +309,18 @@ impl Sinker<'_> {
         value: Value,
         shape: &[usize],
         like: Value,
-    ) -> (usize, View) {
+    ) -> (usize, Map) {
         let mut order = self.layouts.order(self.graph, like);
         order.retain(|axis| shape[*axis] > 1);
         let extents: Shape = order.iter().map(|&axis| shape[axis]).collect();
         let group = self.push(Group::new(position, value, extents, Kind::Pointwise));
-        (group, View::of_axes(shape.len(), order.into_iter().map(Some)))
+        (group, self.shared(View::of_axes(shape.len(), order.into_iter().map(Some))))
+    }
+
+    fn shared(&mut self, view: View) -> Map {
+        let map = self.maps.get(&view).cloned().unwrap_or_else(|| Map::new(view));
+        self.maps.insert(map.clone());
+        map
     }
 
     fn push(&mut self, group: Group) -> usize {

@@ -7,7 +7,7 @@ use graphc_ir::{Shape, Value};
 use super::{Demand, Sinker, Tier, position};
 use crate::edit::{addend, viewed};
 use crate::form::Routine;
-use crate::fuse::group::{Group, How, Kind, Mapped, Sink};
+use crate::fuse::group::{Group, How, Kind, Map, Mapped, Sink};
 use crate::fuse::lanes::Lanes;
 use crate::index::margins;
 
@@ -37,7 +37,8 @@ impl Sinker<'_> {
                 self.demand(operand, Demand { group, map: None, epoch: self.epochs[scan.index()] });
             }
         }
-        let (group, map) = (self.groups.len() - 1, View::identity(graph[result].ty.rank()));
+        let (group, map) =
+            (self.groups.len() - 1, self.shared(View::identity(graph[result].ty.rank())));
         self.groups[group].owned.push(Mapped { value: result, map });
     }
 
@@ -47,6 +48,7 @@ impl Sinker<'_> {
         let group = &mut self.groups[group];
         group.kind = kind;
         group.lanes = Lanes::of_type(self.graph.dtype(source.value));
+        group.sinks.reserve_exact(1);
         group.sinks.push(Sink { source, target, how });
     }
 
@@ -61,7 +63,7 @@ impl Sinker<'_> {
                 let mut kept = 0..;
                 let to_result = (0..map.start.len())
                     .map(|axis| (!axes.contains(&axis)).then(|| kept.next()).flatten());
-                let target = View::of_axes(node.ty.rank(), to_result).then(&map);
+                let target = self.shared(View::of_axes(node.ty.rank(), to_result).then(&map));
                 let reduces = Kind::Reduces(target.walks.iter().map(Option::is_none).collect());
                 let (source, target) =
                     (Mapped { value: operand, map }, Mapped { value, map: target });
@@ -189,7 +191,7 @@ impl Sinker<'_> {
         how: How,
     ) {
         let (group, map) = self.open(at, value, self.graph.shape(piece), value);
-        let target = Mapped { value, map: region.view().then(&map) };
+        let target = Mapped { value, map: self.shared(region.view().then(&map)) };
         self.add_sink(group, kind, Mapped { value: piece, map }, target, how);
     }
 
@@ -197,7 +199,7 @@ impl Sinker<'_> {
     fn add_margins(&mut self, value: Value, region: &Region) {
         let node = &self.graph[value];
         let order = self.layouts.order(self.graph, value);
-        let mut last: Option<(Shape, usize, View)> = None;
+        let mut last: Option<(Shape, usize, Map)> = None;
         for (start, shape) in
             margins(&node.ty.shape, &region.start, self.graph.shape(node.operands[1]), &order)
         {
@@ -205,7 +207,8 @@ impl Sinker<'_> {
                 Some((same, group, map)) if same == shape => (group, map),
                 _ => self.open(position(value, Tier::Base), value, &shape, value),
             };
-            let target = Mapped { value, map: Region::dense(&start).view().then(&map) };
+            let target =
+                Mapped { value, map: self.shared(Region::dense(&start).view().then(&map)) };
             let source = Mapped { value: node.operands[0], map: target.map.clone() };
             self.add_sink(group, Kind::Alone, source, target, How::Write);
             last = Some((shape, group, map));

@@ -192,6 +192,8 @@ impl Chooser<'_> {
         while let Some(next) = pending.pop() {
             let node = &self.graph[next];
             let is_free = matches!(node.op, Op::Fill(_) | Op::Iota { .. })
+                || (self.is_large_gather(next)
+                    && self.policies[next.index()] == Policy::Everywhere)
                 || node.ty.elements() * NEGLIGIBLE <= size;
             if is_free || recipe.nodes.contains(&next) || recipe.loads.contains(&next) {
                 continue;

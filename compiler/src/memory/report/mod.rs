@@ -64,7 +64,7 @@ pub struct BufferReport {
     pub dies: usize,
     pub last_reader: Option<Source>,
     pub reason: Reason,
-    /// It holds a value for the second time, to meet the budget.
+    /// It holds a value for the second time, to save memory.
     pub recomputed: bool,
     /// It is written over an operand of its kernel.
     pub in_place: bool,

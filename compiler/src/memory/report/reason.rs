@@ -22,7 +22,7 @@ pub enum Reason {
     Retained(Span),
     /// Clipping or an optimizer reads it.
     AwaitsUpdate,
-    /// A value is computed from it again, to meet the budget.
+    /// A value is computed from it again, to save memory.
     Checkpoint,
     Output,
 }

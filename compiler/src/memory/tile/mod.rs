@@ -52,6 +52,11 @@ impl Goal {
     pub fn under(limit: usize) -> Self {
         Self { limit, price: 2.0, ..Self::FREE }
     }
+
+    /// The logarithm of what is minimized.
+    pub fn cost(self, time: f64, bytes: usize) -> f64 {
+        time.ln() + self.price * (bytes.max(self.limit) as f64).ln()
+    }
 }
 
 /// `None` if no tiling serves the goal.
@@ -73,8 +78,9 @@ pub fn tile(step: &Kernels, goal: Goal, target: Target) -> Option<Kernels> {
 /// Regions that do not overlap, in order, each with the units in one of its tiles.
 fn choose(survey: &Survey, mut goal: Goal, mut room: usize) -> Vec<(Region, usize)> {
     // What lies far below the peak can wait for a later round, which will know if it matters.
+    // And what fits in the caches is better left to chains.
     if goal.limit == 0 {
-        goal.limit = survey.peak / 8;
+        goal.limit = (survey.peak / 8).max(3 * survey.target.profile.near_bytes);
     }
     let mut options = Vec::new();
     survey.for_each_region(goal.limit, |region| {
@@ -98,9 +104,7 @@ fn choose(survey: &Survey, mut goal: Goal, mut room: usize) -> Vec<(Region, usiz
 /// A region's merit, if it gains anything, and the best number of units for a tile.
 fn best_size(survey: &Survey, region: &Region, goal: Goal, room: usize) -> Option<(f64, usize)> {
     let (bytes, threads) = (region.bytes(survey), survey.target.threads);
-    let cost = |live: usize, tiles: usize| {
-        region.time(survey, tiles).ln() + goal.price * (live.max(goal.limit) as f64).ln()
-    };
+    let cost = |live: usize, tiles: usize| goal.cost(region.time(survey, tiles), live);
     let untiled = cost(bytes.untiled, 1);
     let mut sizes = Vec::from(COUNTS.map(|count| {
         let size = region.units.div_ceil(count).next_multiple_of(region.granule);

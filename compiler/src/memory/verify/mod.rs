@@ -34,7 +34,7 @@ use graphc_ir::graph::SlotId;
 
 use self::touch::Touch;
 use super::{ALIGNMENT, Placement};
-use crate::form::{BufferId, Callee, Home, Routine, Stage, Stages};
+use crate::form::{Buffer, BufferId, Callee, Home, Routine, Stage, Stages};
 use crate::{Isa, nest};
 
 /// What is wrong with a plan, and in which stage. The end of the step counts as a stage.
@@ -66,12 +66,16 @@ pub enum FaultKind {
 pub fn verify(stages: &Stages, placement: &Placement, isa: Isa) -> Result<(), Fault> {
     let scratch: Vec<_> = stages.nests.iter().map(|nest| nest::scratch_bytes(nest, isa)).collect();
     let at = |stage| move |kind| Fault { stage, kind };
-    let touches = (stages.stages.iter().enumerate())
-        .map(|(index, stage)| touch::of_stage(stage, stages, &scratch).map_err(at(index)))
-        .collect::<Result<Vec<_>, _>>()?;
-    let mut memory = Memory::new(stages, placement, &touches);
-    for (index, (stage, touches)) in stages.stages.iter().zip(&touches).enumerate() {
-        memory.run(stage, touches).map_err(at(index))?;
+    // A large step has too many touches to keep, so they are worked out twice.
+    let touches =
+        |index: usize| touch::of_stage(&stages.stages[index], stages, &scratch).map_err(at(index));
+    let mut is_written = vec![false; stages.buffers.len()];
+    for index in 0..stages.stages.len() {
+        touches(index)?.iter().for_each(|touch| is_written[touch.buffer.index()] |= touch.writes);
+    }
+    let mut memory = Memory::new(stages, placement, &is_written);
+    for (index, stage) in stages.stages.iter().enumerate() {
+        memory.run(stage, &touches(index)?).map_err(at(index))?;
     }
     let outputs = stages.outputs.iter().try_for_each(|&output| {
         memory.extent(output)?;
@@ -115,15 +119,13 @@ struct Memory<'a> {
 
 impl<'a> Memory<'a> {
     /// At the start there are the constants, and the slots' buffers that nothing writes.
-    fn new(stages: &'a Stages, placement: &'a Placement, touches: &[Vec<Touch>]) -> Self {
-        let initial =
-            |home: &Home| if *home == Home::Arena { State::Unwritten } else { State::Closed };
-        let mut states: Vec<State> = stages.buffers.iter().map(|b| initial(&b.home)).collect();
-        for touch in touches.iter().flatten().filter(|touch| touch.writes) {
-            if let Home::Slot(_) = stages.buffers[touch.buffer.index()].home {
-                states[touch.buffer.index()] = State::Unwritten;
-            }
-        }
+    fn new(stages: &'a Stages, placement: &'a Placement, is_written: &[bool]) -> Self {
+        let initial = |(buffer, &is_written): (&Buffer, _)| match buffer.home {
+            Home::Arena => State::Unwritten,
+            Home::Slot(_) if is_written => State::Unwritten,
+            _ => State::Closed,
+        };
+        let states = stages.buffers.iter().zip(is_written).map(initial).collect();
         let mut memory =
             Self { stages, placement, states, holders: BTreeMap::new(), variable_written: false };
         for buffer in (0..stages.buffers.len()).map(BufferId::new) {

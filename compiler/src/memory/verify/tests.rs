@@ -121,3 +121,37 @@ fn a_scan_must_have_room_for_every_row_and_for_its_body() {
     let read_only = changed(|body| body.roles.fill(crate::form::Role::Shared));
     assert_eq!(read_only, Some(FaultKind::Malformed));
 }
+
+/// A chain of two products with a softmax between them, and the parts of its scratch memory.
+fn chained() -> (Plan, Vec<BufferId>) {
+    let text = "input x: f32[1024, 16]\nparam w: f32[16, 64]\nparam u: f32[64, 16]
+        output y = tanh(softmax(x @ w, 1)) @ u";
+    let plan = planned(text, 2).plan;
+    let buffers = plan.stages.buffers.iter().enumerate();
+    let within = buffers.filter(|(_, buffer)| matches!(buffer.home, Home::Within { .. }));
+    let within: Vec<_> = within.map(|(index, _)| BufferId::new(index)).collect();
+    assert!(within.len() >= 4 && fault(&plan).is_none());
+    (plan, within)
+}
+
+#[test]
+fn a_block_or_a_nests_working_memory_may_not_be_too_small() {
+    let (sound, within) = chained();
+    for buffer in within {
+        let mut plan = sound.clone();
+        plan.stages.buffers[buffer.index()].bytes /= 4;
+        assert_eq!(fault(&plan), Some(FaultKind::OutOfBounds(buffer)));
+    }
+}
+
+#[test]
+fn a_block_may_not_lie_on_one_that_is_alive_or_on_another_tasks() {
+    let (sound, within) = chained();
+    // The first is the product's result, which is alive while the second is written.
+    for other in [within[1], within[within.len() - 1]] {
+        let mut plan = sound.clone();
+        let buffers = &mut plan.stages.buffers;
+        buffers[other.index()].home = buffers[within[0].index()].home.clone();
+        assert!(matches!(fault(&plan), Some(FaultKind::Overlap(..) | FaultKind::Missing(_))));
+    }
+}
