@@ -1,6 +1,6 @@
 //! The passes after lowering, in order, and the search for a plan within a budget.
 //!
-//! Each pass takes one form and returns the next. All of them count bytes with [`memory::Live`] and
+//! Each pass takes one form and returns the next. All of them count bytes with `memory::Live` and
 //! time with [`crate::cost`].
 
 use graphc_ir::Graph;
