@@ -107,8 +107,8 @@ class Compiled(Generic[P, R]):
                 if variant.has_branches:
                     continue
                 raise
-            except Overlap:
-                continue  # Another trace may know that they are one tensor.
+            except Error:
+                continue  # The runner cannot use these tensors as they lie, and another trace may.
             if variant is not self._latest:
                 self._use(variant)
             return result

@@ -114,6 +114,7 @@ def _attempt(trace: Trace, function: Callable[..., Any], root: list[Any], keep_g
     with _still_recording(trace):
         ending.adopt_survivors()
     optimizers.require_private_state(trace)
+    optimizers.relax_guards(trace)
     variant, on_trust = ending.variant(keep_grads)
     return Tracing(variant, world.objects, on_trust)
 

@@ -180,3 +180,14 @@ def test_a_gradient_scaler_skips_a_bad_step(compile):
         step(x * torch.nan if n in (3, 6) else x, y)
         scales.append(scaler.get_scale())
     return net, opt, scales
+
+
+@like_eager
+def test_state_that_is_replaced_by_tensors_with_other_strides(compile):
+    net, opt, step = classifier(lambda params: optim.Adam(params, **CALM))
+    step, state = compile(step), opt.state[net[0].weight]
+    for n in range(6):
+        if n == 3:
+            state["exp_avg"] = state["exp_avg"].T.contiguous().T
+        step(*batch())
+    return net, opt

@@ -171,6 +171,15 @@ def require_private_state(trace: Trace) -> None:
             raise StateIsShared
 
 
+def relax_guards(trace: Trace) -> None:
+    """An optimizer's state is most of the tensors that a call checks."""
+    world = trace.world
+    for optimizer in filter(None, trace.optimizers.values()):
+        for register in (each for slot in optimizer.slots.values() for each in _flat(slot)):
+            if isinstance(world.objects[register], torch.Tensor) and world.objects[register].is_contiguous():
+                world.leave_to_runner(register)
+
+
 def zero_grad(trace: Trace, owner: optim.Optimizer | torch.nn.Module) -> None:
     """With `set_to_none`. Unlike torch's, it does not ask what the gradients were."""
     trace.locate()

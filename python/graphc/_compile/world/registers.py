@@ -72,6 +72,12 @@ class Registers:
         self.computed(_require, register, self.constant(self.objects[register]))
         return self.objects[register]
 
+    def leave_to_runner(self, register: int) -> None:
+        """For a tensor that no Python code has looked at: the runner checks its form, so its guard need not."""
+        how, parent, key, test, expected, _ = self.rows[register]
+        if test == "tensor":
+            self.rows[register] = (how, parent, key, "instance", expected, None)
+
     def truncate(self, count: int) -> None:
         del self.objects[count:], self.labels[count:], self.rows[count:]
 
