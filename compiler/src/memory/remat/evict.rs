@@ -18,7 +18,7 @@ use crate::memory::live::{Footprint, Live};
 
 /// A run gives up when it has this many times the kernels, and a few more for a small step.
 const MOST_GROWTH: usize = 3;
-const SPARE_KERNELS: usize = 1500;
+const SPARE_KERNELS: usize = 200;
 /// The most missing buffers that count towards the cost of a neighbour.
 const MOST_NEIGHBOURS: usize = 200;
 /// A buffer smaller than one part in this many of the limit is not worth evicting.
