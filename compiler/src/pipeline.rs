@@ -185,7 +185,8 @@ impl Planner {
         let local = tiled(ordered, Goal { most_sums: limit / 8, ..Goal::FREE });
         let then_tiles = [limit, limit + limit / 2].into_iter().map_while(|loose| {
             let step = evicted(local.as_ref().unwrap_or(ordered), loose)?;
-            match tiled(&step, Goal::under(limit)) {
+            let is_in_reach = peak_bytes(&step) <= loose + loose / 2;
+            match is_in_reach.then(|| tiled(&step, Goal::under(limit))).flatten() {
                 Some(step) => Some(evicted(&step, limit).unwrap_or(step)),
                 None => (loose == limit).then_some(step),
             }
