@@ -132,12 +132,12 @@ fn run(
         }
     }
     checker.misused_losses(&last_pass);
-    checker.shared_targets();
     if mode.eager {
         checker.leaked_history(carriers, search);
     }
     let accumulators = Accumulators::new(flow, &owners, &filled, recording, search)?;
     checker.accumulators(&accumulators);
+    checker.shared_targets(&accumulators);
     checker.stale_gradients(&accumulators, search)?;
     if let Some(recording) = recording {
         checker.overwritten(recording, search);

@@ -6,6 +6,7 @@ use graphc_ir::ops::autograd::Kind;
 use rustc_hash::FxHashMap;
 
 use super::Checker;
+use super::accumulators::Accumulators;
 use super::history::{NodeId, Overwrite};
 use super::words::or_allow;
 
@@ -22,7 +23,7 @@ enum Mixture {
 }
 
 impl Checker<'_> {
-    pub(super) fn shared_targets(&mut self) {
+    pub(super) fn shared_targets(&mut self, accumulators: &Accumulators<'_>) {
         let flow = self.flow;
         let mut by_place: FxHashMap<_, Vec<_>> = FxHashMap::default();
         for overwrite in &flow.overwrites {
@@ -30,10 +31,15 @@ impl Checker<'_> {
         }
         for (span, overwrites) in by_place {
             // Two networks may well share some layers.
-            let is_shared = |&&Overwrite { param, value, .. }: &&Overwrite| {
+            let is_shared = |&&Overwrite { site, param, value }: &&Overwrite| {
+                // What was read before an update is a backup, and putting it back does something.
+                let is_current = |node| {
+                    flow.made_at(node)
+                        .is_none_or(|at| accumulators.updates(param, at..site).is_empty())
+                };
                 flow[value].kind != Kind::Subtract
                     && self
-                        .mixture(value, param, MAX_DEPTH)
+                        .mixture(value, param, &is_current, MAX_DEPTH)
                         .is_some_and(|how| how != Mixture::Scaled)
             };
             let mut params: Vec<_> = overwrites.iter().map(|overwrite| overwrite.param).collect();
@@ -60,8 +66,14 @@ impl Checker<'_> {
         }
     }
 
-    fn mixture(&self, value: NodeId, param: NodeId, depth: usize) -> Option<Mixture> {
-        let (flow, depth) = (self.flow, depth.checked_sub(1)?);
+    fn mixture(
+        &self,
+        value: NodeId,
+        param: NodeId,
+        is_current: &dyn Fn(NodeId) -> bool,
+        depth: usize,
+    ) -> Option<Mixture> {
+        let (flow, depth) = (self.flow, depth.checked_sub(1).filter(|_| is_current(value))?);
         let is_read = flow.operation_name(value) == "read" && flow[value].base == param;
         if value == param || is_read {
             return Some(Mixture::Itself);
@@ -74,7 +86,8 @@ impl Checker<'_> {
         if negates {
             return None;
         }
-        let part = |at: usize| self.mixture(flow.inner_edges(value).get(at)?.to, param, depth);
+        let part =
+            |at: usize| self.mixture(flow.inner_edges(value).get(at)?.to, param, is_current, depth);
         match flow[value].kind {
             Kind::Detach => part(0),
             Kind::Rearrange

@@ -283,5 +283,15 @@ fn a_target_must_not_be_updated_from_itself() {
     graphc("assign(w, lerp(w, u, 0.01))");
     graphc("assign(w, w - 0.01 * w); assign(u, 0.99 * u)");
     graphc("assign(w, w + -0.01 * w); assign(u, sub(u, u, alpha=0.01))");
+    graphc(
+        "old = w; zero_grad(opt_w); backward(sum(w)); step(opt_w); assign(w, lerp(old, w, 0.5))",
+    );
     graphc("assign(w, 0.5 * (w + transpose(w, 0, 1)))");
+}
+
+#[test]
+fn a_clipped_gradient_may_be_edited_before_the_step() {
+    let clipped = "zero_grad(opt_w); backward(sum(w)); clip_grad_norm([w], 1)";
+    graphc(&format!("{clipped}; set_grad(w, grad_of(w) + x); step(opt_w)"));
+    graphc(&format!("{clipped} !late-clip; set_grad(w, x); step(opt_w)"));
 }

@@ -91,6 +91,7 @@ impl<'a> Follower<'a> {
             let (mut is_filled, mut inherits, mut held) = (inherited.is_filled, true, Vec::new());
             // The `step` that has applied what the accumulator holds, and whether more came since.
             let (mut clips, mut spent, mut is_refilled) = (Vec::new(), None, false);
+            let mut is_read = false;
             for &Event { site, kind } in step {
                 match kind {
                     Kind::Fill(pass) => {
@@ -98,11 +99,14 @@ impl<'a> Follower<'a> {
                         self.hold(&mut held, pass);
                     }
                     Kind::Zero | Kind::Set => {
+                        // What is read and set again, as when noise is added, is still clipped.
+                        let is_edit = kind == Kind::Set && is_read;
                         (is_filled, inherits, spent) = (kind == Kind::Set, false, None);
                         held.clear();
-                        clips.clear();
+                        clips.retain(|_| is_edit);
                     }
                     Kind::Clip => {
+                        is_read = false;
                         let clipped = self.clipped.entry(site).or_default();
                         clipped.params.push(param);
                         clipped.finds_gradient |= is_filled;
@@ -125,7 +129,7 @@ impl<'a> Follower<'a> {
                     }
                     Kind::Apply => self.applied.entry(site).or_default().empty.push(param),
                     Kind::Overwrite => updates.push(site),
-                    Kind::Read => {}
+                    Kind::Read => is_read = true,
                 }
                 if kind == consumer {
                     self.see(&mut clips);
