@@ -1,7 +1,8 @@
 //! The passes after lowering, in order, and the search for a plan within a budget.
 //!
-//! Each pass takes one form and returns the next. All of them count bytes with `memory::Live` and
-//! time with [`crate::cost`].
+//! Each pass takes one form and returns the next. Ordering, tiling, eviction and staging start from
+//! the bytes that `memory::Live` counts and the times of [`crate::cost`]. Tiles and chains estimate
+//! their own change to those, and placement works from the finished stages.
 
 use graphc_ir::Graph;
 
@@ -200,7 +201,7 @@ impl Planner {
     fn ladder(&self, top: usize) -> Vec<Candidate> {
         let mut rungs: Vec<Candidate> = Vec::new();
         let mut share = RUNG;
-        // After a miss, one shorter step is tried.
+        // A miss takes the root of `share`, for one shorter step. A second root ends the loop.
         while share < RUNG.sqrt() + 0.01 {
             let above = rungs.last().map_or(top, |rung| rung.peak);
             let limit = (above as f64 * share) as usize;

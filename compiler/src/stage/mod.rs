@@ -4,6 +4,7 @@
 //! Each thread takes a share of the rows and runs the whole chain on one block of them at a time.
 //! What passes between the kernels then stays in the cache and shrinks to a block, and the chain
 //! needs one barrier. Chains are chosen for speed alone. A kernel by itself is a chain of one.
+//! A kernel that cannot join is moved before or after the chain, as its dependencies allow.
 
 mod calls;
 mod chain;

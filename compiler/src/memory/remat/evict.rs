@@ -208,7 +208,8 @@ impl Evictor<'_> {
                 continue;
             }
             let Some(needed_at) = self.next_use(buffer) else { return Some((buffer, self.now)) };
-            // A demand lapses if its product is made early, so only a reader is sure to restore it.
+            // A demand lapses if the buffer that wanted this one is made early, so only a reader is
+            // sure to restore it.
             if self.next_reader(buffer).unwrap_or(needed_at) > recipe.deadline {
                 continue;
             }

@@ -35,7 +35,8 @@ pub enum Policy {
     Everywhere,
 }
 
-/// Gives a later reader that needs such a value in memory a copy of its own.
+/// Gives each value its policy. Where a later reader needs a recomputed value in memory, as a
+/// product does, that reader's epoch gets a copy of it.
 pub fn choose(graph: Graph, target: Target) -> (Graph, Vec<Policy>) {
     let epochs = epochs(&graph);
     let old_policies = policies(&graph, &epochs, target);

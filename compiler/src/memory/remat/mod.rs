@@ -1,4 +1,4 @@
-//! Rematerialization: every decision to compute a value again, instead of keeping it, is made here.
+//! Rematerialization: decides which values are computed again instead of being kept.
 //!
 //! | file | when | what is computed again |
 //! |---|---|---|
@@ -7,7 +7,8 @@
 //! | `evict` | under a limit | Whatever costs least for the bytes that it frees. |
 //!
 //! The first two run on the graph, so that `fuse` can put the repeated work inside its readers.
-//! The third needs the order of the kernels. No operation, derivative or other pass has a say.
+//! The third needs the order of the kernels. No operation has a say. Only the rounds of a scan are
+//! decided elsewhere, in `loops/checkpoint.rs` and `lower/pass/scan.rs`.
 
 mod evict;
 mod expanded;
