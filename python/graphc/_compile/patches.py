@@ -29,8 +29,10 @@ Replacement = Callable[..., Any]
 
 @contextlib.contextmanager
 def applied() -> Iterator[None]:
+    # AdamW inherits its method from Adam, until the first `torch.compile` gives it one of its own.
+    groups = [(kind, "_init_group", _init_group) for kind in optimizers.NATIVE if "_init_group" in vars(kind)]
     with contextlib.ExitStack() as stack:
-        for owner, name, replacement in _REPLACED:
+        for owner, name, replacement in [*_REPLACED, *groups]:
             true = vars(owner)[name]
             stack.callback(setattr, owner, name, true)
             setattr(owner, name, _wrapped(true, replacement))
@@ -160,7 +162,6 @@ _REPLACED: list[tuple[Any, str, Replacement]] = [
     *((math, each.__name__, _mathematics) for each in numbers.MATH),
     (torch.optim.Optimizer, "zero_grad", _zero_grad),
     (torch.nn.Module, "zero_grad", _zero_grad),
-    *((kind, "_init_group", _init_group) for kind in optimizers.NATIVE if "_init_group" in vars(kind)),
     (clip_grad, "_get_total_norm", _total_norm),
     (clip_grad, "_clip_grads_with_norm_", _clip),
     (torch.utils.checkpoint, "_checkpoint_impl", _checkpoint),

@@ -43,6 +43,12 @@ def test_the_four_optimizers_are_the_programs_own(name):
     assert "\nstep(opt)" in graphc.compile(classifier(NATIVE[name])[2]).plan(*batch()).gir
 
 
+def test_adamw_stays_the_programs_own_after_torch_has_compiled_something():
+    graphc.compile(classifier(NATIVE["adamw"])[2]).plan(*batch())
+    torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
+    assert "\nstep(opt)" in graphc.compile(classifier(NATIVE["adamw"])[2]).plan(*batch()).gir
+
+
 @like_eager
 def test_every_option_may_vary(compile):
     net, opt, step = classifier(lambda params: optim.AdamW(params, **CALM))
