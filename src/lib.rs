@@ -102,7 +102,7 @@ pub use self::job::Job;
 #[doc(hidden)]
 pub use self::model::hosted;
 pub use self::model::{Argument, Arguments, Outputs, Results, StepFn, Types, VariableName};
-pub use self::model::{Builder, Export, Exported, Isa, Model, Named, Step, Warnings};
+pub use self::model::{Builder, Emitter, Export, Exported, Isa, Model, Named, Step, Warnings};
 pub use self::program::Program;
 pub use self::tensor::{Dims, Int, Ints, Operand, Pair, Spatial, Targets, Tensor, keepdim};
 pub use self::tensor::{Tensors, scan, scan_with};

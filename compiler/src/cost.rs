@@ -4,7 +4,7 @@
 
 use graphc_ir::graph::{Binary, Op, Unary};
 
-use crate::cut::{Cut, Cuttable, Move, Residence, Split, Touch, touches};
+use crate::cut::{Cut, Cuttable, Move, Residence, Sharing, Split, Touch, touches};
 use crate::form::{Buffer, ExprKind, Kernel, Kernels, Routine, Work};
 use crate::{Target, nest};
 
@@ -16,7 +16,7 @@ const MEMORY: f64 = 1.0 / 4.0;
 /// Packing an operand takes this long for each byte, besides reading it.
 const PACKING: f64 = 1.0 / 20.0;
 /// The hardware prefetches poorly in shorter stretches of memory.
-const LONG_STRETCH: usize = 1024;
+pub const LONG_STRETCH: usize = 1024;
 
 /// About how many vector instructions a pointwise primitive takes.
 pub fn operations(op: &Op) -> usize {
@@ -76,10 +76,12 @@ impl Target {
 
     /// The time of a kernel's arithmetic on one thread.
     pub(crate) fn work(&self, kernel: &Kernel) -> f64 {
-        let vector = self.isa.vector_bytes() as f64;
+        let vector = self.vector_bytes() as f64;
         let per_nanosecond = match &kernel.work {
             Work::Routine(Routine::Scan { nanoseconds, .. }) => return *nanoseconds as f64,
-            Work::Nest(nest) if nest.product.is_some() => 1.5 * vector,
+            Work::Nest(nest) if nest.product.is_some() => {
+                1.5 * vector / nest::winograd(nest, self).map_or(1.0, |winograd| winograd.share)
+            }
             Work::Nest(nest) if nest::vectorises(nest) => 0.6 * vector,
             _ => 1.0,
         };
@@ -136,7 +138,10 @@ impl Target {
         let time = whole.work + whole.touches.iter().map(on_caller).sum::<f64>();
         let tasks = self.threads.min((time / self.barrier(2)) as usize).max(1);
         let mut best = (time, None, Split::WHOLE);
-        for (index, cut) in whole.cuts.iter().enumerate().filter(|(_, cut)| !cut.is_sequential) {
+        let is_by_targets = whole.cuts.iter().any(|cut| cut.sharing == Sharing::Targets);
+        let sharing = if is_by_targets { Sharing::Targets } else { Sharing::Rows };
+        for (index, cut) in whole.cuts.iter().enumerate().filter(|(_, cut)| cut.sharing == sharing)
+        {
             let split = Split::new(cut.extent, cut.granule, tasks);
             let time = self.share(whole, cut, split, &residence, |_, _| false) + self.barrier(2);
             if split.tasks > 1 && time < best.0 {

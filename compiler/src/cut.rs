@@ -5,8 +5,9 @@ use std::ops::Range;
 use graphc_ir::DType;
 use smallvec::SmallVec;
 
-use crate::Target;
+use crate::cost::LONG_STRETCH;
 use crate::form::{Address, Arg, Buffer, BufferId, Kernel, Mode, Nest, Purpose, Reach, Work};
+use crate::{Target, nest};
 
 /// The widest register tile of a product, in lines.
 const TILE_LINES: usize = 4;
@@ -43,10 +44,20 @@ pub struct Cut {
     pub granule: usize,
     /// If the kernel sums along the axis, the bytes of one set of partial sums.
     pub partial_bytes: Option<usize>,
-    /// Different rows may scatter to one element, so the parts must run one after another.
-    pub is_sequential: bool,
+    pub sharing: Sharing,
     /// For each touch.
     pub moves: SmallVec<[Move; 6]>,
+}
+
+/// How threads can share the parts of a cut.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sharing {
+    Rows,
+    /// Different rows may scatter to one element, so the parts must run one after another.
+    Never,
+    /// The rows are not the nest's but those that it scatters to. Every part passes over the whole
+    /// nest, so it is of no use to a chain or a tile.
+    Targets,
 }
 
 /// What a step along the cut's axis does to one touch.
@@ -160,7 +171,14 @@ impl Cuttable {
             let (extents, reaches) = (nest.all_extents(), nest.reaches());
             let axes = (0..extents.len()).filter(|&axis| nest.running_axis() != Some(axis));
             let cut = |axis| whole.cut(nest, &reaches, &extents, axis, buffers, target);
-            whole.cuts = axes.map(cut).collect();
+            let mut cuts: Vec<Cut> = axes.map(cut).collect();
+            cuts.extend(Self::cut_by_targets(nest, &reaches, &cuts, target));
+            if let Some(nest::Winograd { tile, .. }) = nest::winograd(nest, &target) {
+                cuts.iter_mut().for_each(|cut| cut.granule = cut.granule.max(tile[cut.axis]));
+                cuts.retain(|cut| cut.extent > tile[cut.axis]);
+                whole.touches[..2].iter_mut().for_each(|operand| operand.is_packed = true);
+            }
+            whole.cuts = cuts;
         }
         whole
     }
@@ -171,6 +189,31 @@ impl Cuttable {
 
     pub fn written_bytes(&self) -> usize {
         self.touches.iter().filter(|touch| touch.writes).map(|touch| touch.bytes).sum()
+    }
+
+    /// For a scatter whose other cuts would give each thread only a sliver of every row.
+    fn cut_by_targets(
+        nest: &Nest,
+        reaches: &[Reach],
+        others: &[Cut],
+        target: Target,
+    ) -> Option<Cut> {
+        let extent = nest::scattered_rows(nest, target.profile)?;
+        let store = reaches.last()?;
+        let is_ample = |cut: &Cut| {
+            let stride = store.access.strides[cut.axis].unsigned_abs() * store.dtype.bytes();
+            cut.sharing == Sharing::Rows && cut.extent / target.threads * stride >= LONG_STRETCH
+        };
+        let step =
+            |reach: &Reach| if reach.dtype == DType::I64 { Move::Shared } else { Move::Other };
+        (!others.iter().any(is_ample)).then(|| Cut {
+            axis: nest.extents.len(),
+            extent,
+            granule: 1,
+            partial_bytes: None,
+            sharing: Sharing::Targets,
+            moves: reaches.iter().map(step).collect(),
+        })
     }
 
     fn cut(
@@ -213,12 +256,13 @@ impl Cuttable {
             lanes => lanes.unwrap_or(1),
         };
         let mut scatters = nest.stores.iter().filter(|s| matches!(s.mode, Mode::Scatter(..)));
+        let meet = scatters.any(|store| store.access.strides[axis] == 0);
         Cut {
             axis,
             extent: extents[axis],
             granule,
             partial_bytes: (partial_bytes > 0).then_some(partial_bytes),
-            is_sequential: scatters.any(|store| store.access.strides[axis] == 0),
+            sharing: if meet { Sharing::Never } else { Sharing::Rows },
             moves: moves.collect(),
         }
     }
@@ -275,6 +319,9 @@ impl Cut {
                 }
                 places[access.arg] = (shrunk(arg.offset()), 0);
             }
+        }
+        if self.sharing == Sharing::Targets {
+            return (Nest { target_rows: Some(rows), ..nest }, places);
         }
         (nest.restricted(self.axis, rows.len()), places)
     }

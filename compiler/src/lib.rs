@@ -24,4 +24,4 @@ mod target;
 mod tests;
 mod vector;
 
-pub use target::{Isa, Profile, Target};
+pub use target::{Architecture, Emitter, Isa, Profile, Target};

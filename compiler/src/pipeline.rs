@@ -102,7 +102,7 @@ fn seal(plan: &mut Plan, options: &Options) -> Result<(), Fault> {
         plan.stages.make_room_for_bodies();
         plan.placement = place(&plan.stages, poison::GUARD_BYTES);
     }
-    memory::verify(&plan.stages, &plan.placement, options.target.isa)?;
+    memory::verify(&plan.stages, &plan.placement, &options.target)?;
     if options.poison {
         poison::instrument(plan);
     }

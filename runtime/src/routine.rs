@@ -168,7 +168,9 @@ fn require<T: Copy>(
     wrong: impl Fn(T) -> bool,
     offender: impl Fn(T) -> Offender,
 ) -> Result<(), Failure> {
-    match values.iter().position(|&value| wrong(value)) {
+    // A search that never stops early runs in vectors.
+    let is_any = values.iter().fold(false, |found, &value| found | wrong(value));
+    match is_any.then(|| values.iter().position(|&value| wrong(value))).flatten() {
         Some(position) => {
             Err(Failure::Check { check, position, value: offender(values[position]) })
         }

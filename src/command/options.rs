@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::PathBuf;
 
-use crate::{Builder, Isa, Job, Model, Named, Program, Step, Warnings};
+use crate::{Builder, Emitter, Isa, Job, Model, Named, Program, Step, Warnings};
 use clap::{Args, ValueEnum};
 
 use super::failure::{Failure, Outcome};
@@ -59,6 +59,12 @@ enum InstructionSet {
     Avx512,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum CodeGenerator {
+    Cranelift,
+    Wide,
+}
+
 #[derive(Args)]
 #[command(next_help_heading = "Compiling")]
 pub struct Compiling {
@@ -74,6 +80,12 @@ pub struct Compiling {
     /// The instructions that kernels use [default: the widest that the processor has]
     #[arg(long)]
     isa: Option<InstructionSet>,
+    /// What compiles the large kernels [default: wide, with avx2 or avx512]
+    #[arg(long)]
+    emitter: Option<CodeGenerator>,
+    /// Compute 3 x 3 convolutions directly, which is slower and rounds less
+    #[arg(long)]
+    no_winograd: bool,
     /// Fail on any warning that is not allowed at its line
     #[arg(long)]
     deny: Option<Deny>,
@@ -101,6 +113,7 @@ impl Compiling {
             .warnings(warnings)
             .stop_at_nan(self.stop_at_nan)
             .allow_infinity(self.allow_infinity)
+            .winograd(!self.no_winograd)
             .poison(self.poison)
             .interpret(self.interpret);
         if let Some(threads) = self.threads {
@@ -109,6 +122,11 @@ impl Compiling {
         if let Some(budget) = self.budget {
             builder = builder.budget(budget);
         }
+        builder = match self.emitter {
+            Some(CodeGenerator::Cranelift) => builder.emitter(Emitter::Cranelift),
+            Some(CodeGenerator::Wide) => builder.emitter(Emitter::Wide),
+            None => builder,
+        };
         match self.isa {
             Some(InstructionSet::Portable) => builder.isa(Isa::Portable),
             Some(InstructionSet::Avx2) => builder.isa(Isa::Avx2),

@@ -49,6 +49,16 @@ impl std::fmt::Display for Isa {
     }
 }
 
+/// What makes the machine code of a step's large kernels. Cranelift always makes the small ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Emitter {
+    /// 128-bit vectors on any processor, with FMA if the [`Isa`] has it.
+    Cranelift,
+    /// graphc's own, for the whole width of AVX2 and AVX-512. It needs one of those.
+    Wide,
+}
+
 /// What a model does with warnings about its steps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -89,6 +99,7 @@ pub struct Builder<'a> {
     settings: Settings,
     definitions: Vec<Definition<'a>>,
     has_chosen_threads: bool,
+    needs_wide: bool,
     job: Option<Job>,
 }
 
@@ -117,6 +128,7 @@ impl<'a> Builder<'a> {
             settings,
             definitions: Vec::new(),
             has_chosen_threads: false,
+            needs_wide: false,
             job: None,
         }
     }
@@ -143,6 +155,23 @@ impl<'a> Builder<'a> {
     /// The instructions that kernels use. The default is the widest that the processor has.
     pub fn isa(mut self, isa: Isa) -> Self {
         self.settings.target.isa = isa.internal();
+        self
+    }
+
+    /// What compiles the kernels. The default is the wide emitter where the instruction set allows.
+    pub fn emitter(mut self, emitter: Emitter) -> Self {
+        self.needs_wide = emitter == Emitter::Wide;
+        self.settings.target.emitter = match emitter {
+            Emitter::Cranelift => graphc_compiler::Emitter::Cranelift,
+            Emitter::Wide => graphc_compiler::Emitter::Wide,
+        };
+        self
+    }
+
+    /// Whether a 3 x 3 convolution of `f32` may use Winograd's method where that is faster, as it
+    /// does by default. It rounds a few times as much, and spreads a NaN or an infinity further.
+    pub fn winograd(mut self, allow: bool) -> Self {
+        self.settings.target.winograd = allow;
         self
     }
 
@@ -237,6 +266,9 @@ impl<'a> Builder<'a> {
             return Err(Error::usage(format!(
                 "this processor has only these instruction sets: {available}"
             )));
+        }
+        if self.needs_wide && !self.settings.target.is_wide() {
+            return Err(Error::usage("the wide emitter needs the instruction set avx2 or avx512"));
         }
         let steps = Steps::new(self.definitions, self.settings.warnings)?;
         let mut model = Model::new(self.id, self.seed, self.settings, steps)?;

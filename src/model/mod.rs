@@ -23,7 +23,7 @@ use graphc_runtime::{Buffer, Pool};
 pub use self::arguments::{Argument, Arguments};
 use self::arguments::{MAX_ARGUMENTS, sealed::Feed};
 use self::builder::Settings;
-pub use self::builder::{Builder, Isa, Warnings};
+pub use self::builder::{Builder, Emitter, Isa, Warnings};
 use self::cache::Cache;
 use self::compiled::{Compiled, Machine};
 pub use self::export::{Export, Exported};

@@ -52,7 +52,14 @@ impl Part {
 
 /// What decides the last bits of an update. Were it to differ, the ranks would drift apart.
 fn settings_fingerprint(Settings { target, budget, .. }: &Settings) -> u64 {
-    fingerprint((env!("CARGO_PKG_VERSION"), target.isa, target.threads, budget))
+    fingerprint((
+        env!("CARGO_PKG_VERSION"),
+        target.isa,
+        target.is_wide(),
+        target.winograd,
+        target.threads,
+        budget,
+    ))
 }
 
 /// What rank 0 says before it sends its variables.

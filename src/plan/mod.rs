@@ -90,7 +90,7 @@ impl Plan {
         let after =
             |pass| pipeline::dump(self.lowered_graph()?, &self.0.options, pass).map_err(plan_error);
         let code = |level| {
-            emit::dump(&self.0.planned.plan.stages, self.0.options.target.isa, level)
+            emit::dump(&self.0.planned.plan.stages, &self.0.options.target, level)
                 .map_err(Error::emit)
         };
         match form {

@@ -116,7 +116,7 @@ impl Profile {
             own.iter_mut().for_each(|kernel| kernel.settle(index, scale));
         }
         let [peak_flops, peak_bandwidth] =
-            [Probe::arithmetic(target.isa), Probe::memory(target.isa, STREAMED_BYTES)]
+            [Probe::arithmetic(&target), Probe::memory(&target, STREAMED_BYTES)]
                 .map(|probe| probe.rate(target.threads).map_err(Error::memory));
         Ok(Self {
             step: median(&|run| run.stages.iter().sum()),

@@ -6,7 +6,7 @@ use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter};
 
 use super::{Code, Emitter, Error};
 use crate::form::{NestId, Stages};
-use crate::{Isa, nest};
+use crate::{Architecture, Target, nest};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {
@@ -16,16 +16,16 @@ pub enum Level {
     Assembly,
 }
 
-pub fn dump(stages: &Stages, isa: Isa, level: Level) -> Result<String, Error> {
-    let mut emitter = Emitter::new(isa)?;
+pub fn dump(stages: &Stages, target: &Target, level: Level) -> Result<String, Error> {
+    let mut emitter = Emitter::new(target.isa)?;
     let mut text = String::new();
     for (index, nest) in stages.nests.iter().enumerate() {
-        let function = nest::lower(nest, isa);
+        let function = nest::lower(nest, target);
         let body = match level {
             Level::Vector => function.to_string(),
             Level::Cranelift if function.format.is_wide() => "from the wide emitter\n".into(),
             Level::Cranelift => emitter.cranelift.text(&function),
-            Level::Assembly if cfg!(target_arch = "x86_64") => {
+            Level::Assembly if target.architecture == Architecture::X86 => {
                 disassemble(&emitter.compile(&function)?)
             }
             Level::Assembly => emitter.cranelift.listing(&function)?,

@@ -101,7 +101,7 @@ fn compile_all(nests: &[Arc<Nest>], target: Target) -> Result<Vec<Arc<Code>>, Er
         loop {
             let index = next.fetch_add(1, Ordering::Relaxed);
             let Some(nest) = nests.get(index) else { return Ok::<_, Error>(compiled) };
-            compiled.push((index, emitter.compile(&nest::lower(nest, target.isa))?));
+            compiled.push((index, emitter.compile(&nest::lower(nest, &target))?));
         }
     };
     let threads = target.threads.min(nests.len() / FUNCTIONS_PER_THREAD);

@@ -4,9 +4,9 @@ use graphc_ir::graph::{Binary, Op, Unary};
 use graphc_ir::{DType, Scalar, random};
 
 use super::Jitted;
-use crate::Isa;
 use crate::interpret::elementwise;
 use crate::vector::{Builder, Format, Ty, Width};
+use crate::{Isa, Target};
 
 const COUNT: usize = 4096;
 const EDGES: [f64; 12] =
@@ -67,8 +67,9 @@ fn math_is_within_a_few_units_in_the_last_place_and_alike_at_every_width() {
             for isa in Isa::ALL.into_iter().filter(|&isa| isa <= Isa::detect()) {
                 let widths =
                     [Width::Scalar, Width::Narrow(Ty::from(dtype)), Width::Wide(Ty::from(dtype))];
-                let [one, narrow, wide] =
-                    widths.map(|width| compiled(Format::new(isa, width), &op, &operands));
+                let [one, narrow, wide] = widths.map(|width| {
+                    compiled(Format::new(&Target::new(isa, 1), width), &op, &operands)
+                });
                 for index in 0..COUNT {
                     let given = [operands[0][index], operands[1][index]];
                     let given = &given[..if matches!(op, Op::Unary(_)) { 1 } else { 2 }];

@@ -1,5 +1,7 @@
 //! The loop IR: what one sequential function computes, with no vector width, loop order or tiling.
 
+use std::ops::Range;
+
 use graphc_ir::graph::{Binary, Compare, Reduction, Unary};
 use graphc_ir::types::Axes;
 use graphc_ir::{DType, Scalar};
@@ -24,6 +26,8 @@ pub struct Nest {
     pub body: Vec<Expr>,
     pub stores: Vec<Store>,
     pub args: usize,
+    /// Its scatter skips the points whose index is outside this range, which is a thread's share.
+    pub target_rows: Option<Range<usize>>,
 }
 
 /// At point `p` it stands for `args[arg] + p · strides`, in elements. An address is aligned to its
@@ -117,6 +121,7 @@ impl Nest {
             body: Vec::new(),
             stores: Vec::new(),
             args: 0,
+            target_rows: None,
         }
     }
 

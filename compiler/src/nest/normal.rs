@@ -5,14 +5,13 @@ use graphc_ir::graph::Binary;
 use super::analysis::operands;
 use crate::form::{Expr, ExprId, ExprKind, Mode, Nest};
 
-/// An equal nest with as few axes as possible, with no product that has nothing to sum, and with
-/// an argument for each access. Also gives the original argument that each one stands for.
+/// An equal nest with no product that has nothing to sum, and with an argument for each access.
+/// Also gives the original argument that each one stands for.
 pub fn normalise(nest: &Nest) -> (Nest, Vec<usize>) {
     let mut nest = nest.clone();
     expand_outer_product(&mut nest);
     delay_leaves(&mut nest);
     let arguments = nest.renumber_args();
-    coalesce(&mut nest);
     (nest, arguments)
 }
 

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use graphc_runtime::{Buffer, OutOfMemory};
 
-use crate::Isa;
+use crate::Target;
 use crate::emit::Jitted;
 use crate::vector::{Builder, Format, Function, Ty, Width};
 
@@ -20,15 +20,16 @@ pub struct Probe {
 
 impl Probe {
     /// Nothing but independent multiply-adds of `f32`, for about a millisecond.
-    pub fn arithmetic(isa: Isa) -> Self {
-        const SUMS: usize = 12;
+    pub fn arithmetic(target: &Target) -> Self {
         const ROUNDS: usize = 400_000;
-        let mut code = Builder::new(Format::new(isa, Width::Wide(Ty::F32)));
+        let mut code = Builder::new(Format::new(target, Width::Wide(Ty::F32)));
+        let count = target.architecture.core().sums_in_flight() * 3 / 2;
         let (memory, lanes) = (code.argument(0), code.lanes());
         let bytes = lanes * Ty::F32.bytes();
         let place = |index: usize| memory.at((index * bytes) as i64);
         let factor = code.load(Ty::F32, place(0), lanes);
-        let sums: Vec<_> = (0..SUMS).map(|index| code.load(Ty::F32, place(index), lanes)).collect();
+        let sums: Vec<_> =
+            (0..count).map(|index| code.load(Ty::F32, place(index), lanes)).collect();
         let sums: Vec<_> = sums.into_iter().map(|sum| code.variable(sum)).collect();
         // Each product is of its own sum, or a processor without a fused instruction would share it.
         let fused = code.format().has_fma();
@@ -42,17 +43,17 @@ impl Probe {
         }
         Self {
             function: code.finish(),
-            bytes: SUMS * bytes,
-            work: (2 * lanes * SUMS * ROUNDS) as u64,
+            bytes: count * bytes,
+            work: (2 * lanes * count * ROUNDS) as u64,
         }
     }
 
     /// Copies the first half of about `bytes` to the second.
-    pub fn memory(isa: Isa, bytes: usize) -> Self {
+    pub fn memory(target: &Target, bytes: usize) -> Self {
         const ROUND_BYTES: usize = 256;
         let rounds = (bytes / 2 / ROUND_BYTES).max(1);
         let half = rounds * ROUND_BYTES;
-        let mut code = Builder::new(Format::new(isa, Width::Wide(Ty::F32)));
+        let mut code = Builder::new(Format::new(target, Width::Wide(Ty::F32)));
         let (memory, lanes) = (code.argument(0), code.lanes());
         code.repeat(rounds, |code| {
             for offset in (0..ROUND_BYTES).step_by(lanes * Ty::F32.bytes()) {

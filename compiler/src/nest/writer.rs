@@ -2,13 +2,15 @@
 
 use graphc_ir::types::Axes;
 
+use crate::Profile;
 use crate::form::Access;
-use crate::vector::{Builder, Format, Function, Mem};
+use crate::vector::{Areg, Builder, Format, Function, Mem};
 
 /// Each pointer lives in one register, which loops advance and never rewind. What a loop has added
 /// is taken off the constant offset instead, so after any loop a pointer means what it did before.
 pub struct Writer {
     pub code: Builder,
+    pub profile: &'static Profile,
     pointers: Vec<Mem>,
 }
 
@@ -21,7 +23,10 @@ impl Motion {
         let in_bytes = |(access, bytes): (&Access, usize)| {
             (access.arg, access.strides.iter().map(|&by| by as i64 * bytes as i64).collect())
         };
-        Self(accesses.into_iter().map(in_bytes).collect())
+        let mut pointers: Vec<_> = accesses.into_iter().map(in_bytes).collect();
+        // A load and a store may share their pointer, which must move only once.
+        pointers.dedup();
+        Self(pointers)
     }
 
     fn along(&self, axis: usize) -> impl Iterator<Item = (usize, i64)> + '_ {
@@ -31,10 +36,10 @@ impl Motion {
 
 impl Writer {
     /// Pointer `i` starts at argument `arguments[i]`.
-    pub fn new(format: Format, arguments: &[usize]) -> Self {
+    pub fn new(format: Format, profile: &'static Profile, arguments: &[usize]) -> Self {
         let mut code = Builder::new(format);
         let pointers = arguments.iter().map(|&index| code.argument(index).at(0)).collect();
-        Self { code, pointers }
+        Self { code, profile, pointers }
     }
 
     pub fn finish(self) -> Function {
@@ -65,15 +70,11 @@ impl Writer {
         if count == 1 {
             part(self, step);
         } else if count > 1 {
-            let start = self.pointers.clone();
             self.code.begin_loop(count);
-            part(self, step);
-            self.shift(motion, axis, step as i64);
-            for (pointer, start) in self.pointers.iter_mut().zip(start) {
-                self.code.advance(pointer.base, pointer.offset - start.offset);
-                *pointer = start;
-            }
-            self.code.end_loop();
+            self.round(|writer| {
+                part(writer, step);
+                writer.shift(motion, axis, step as i64);
+            });
             self.shift(motion, axis, -((count * step) as i64));
         }
         if rest > 0 {
@@ -100,7 +101,24 @@ impl Writer {
         });
     }
 
-    fn shift(&mut self, motion: &Motion, axis: usize, points: i64) {
+    /// Runs `then` if the register holds 1, and not if it holds 0.
+    pub fn when(&mut self, condition: Areg, then: impl FnOnce(&mut Self)) {
+        self.code.begin_counted_loop(condition);
+        self.round(then);
+    }
+
+    /// Writes the body and the end of the loop that has just been opened.
+    fn round(&mut self, body: impl FnOnce(&mut Self)) {
+        let start = self.pointers.clone();
+        body(self);
+        for (pointer, start) in self.pointers.iter_mut().zip(start) {
+            self.code.advance(pointer.base, pointer.offset - start.offset);
+            *pointer = start;
+        }
+        self.code.end_loop();
+    }
+
+    pub fn shift(&mut self, motion: &Motion, axis: usize, points: i64) {
         for (pointer, stride) in motion.along(axis) {
             self.pointers[pointer].offset += stride * points;
         }

@@ -16,6 +16,7 @@ mod rewriter;
 mod sparse;
 
 use graphc_ir::Graph;
+use rustc_hash::FxHashSet;
 
 use self::rewriter::Rewriter;
 use crate::edit::remove_dead;
@@ -25,6 +26,9 @@ const ROUNDS: usize = 2;
 
 pub fn simplify(mut graph: Graph) -> Graph {
     graph = Rewriter::rebuild(remove_dead(graph), |rewriter, _, node| rewriter.add(node));
+    // A check that an earlier one has made can never fail.
+    let mut made = FxHashSet::default();
+    graph.checks.retain(|check| made.insert((check.value, check.rule)));
     for _ in 0..ROUNDS {
         graph = remove_dead(graph);
         if !pieces::any(&graph) {

@@ -216,7 +216,7 @@ impl StageWriter {
     ) -> Call {
         let (id, bytes) = *self.known.entry(Arc::new(nest)).or_insert_with_key(|nest| {
             self.stages.nests.push(nest.clone());
-            let bytes = nest::scratch_bytes(nest, self.target.isa).next_multiple_of(ALIGNMENT);
+            let bytes = nest::scratch_bytes(nest, &self.target).next_multiple_of(ALIGNMENT);
             (NestId::new(self.stages.nests.len() - 1), bytes)
         });
         let buffer = (bytes > 0).then(|| {

@@ -48,8 +48,14 @@ impl Builder {
         assert!(count > 0, "a loop runs at least once");
         self.loops.push(count);
         if count > 1 {
-            self.push(Inst::Loop { count });
+            self.push(Inst::Loop { count: Integer::Constant(count as i64) });
         }
+    }
+
+    /// Opens a loop that runs as often as a register says, perhaps never.
+    pub fn begin_counted_loop(&mut self, count: Areg) {
+        self.loops.push(usize::MAX);
+        self.push(Inst::Loop { count: count.into() });
     }
 
     pub fn end_loop(&mut self) {

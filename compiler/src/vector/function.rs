@@ -5,7 +5,7 @@ use graphc_ir::graph::Compare;
 use graphc_runtime::LibraryFunction;
 use smallvec::SmallVec;
 
-use crate::Isa;
+use crate::{Architecture, Isa, Target};
 
 graphc_ir::entity!(
     /// A register with one value in each lane.
@@ -72,17 +72,18 @@ pub enum Width {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Format {
+    pub architecture: Architecture,
     pub isa: Isa,
     pub width: Width,
 }
 
 impl Format {
-    pub fn new(isa: Isa, width: Width) -> Self {
-        let has_wide = isa != Isa::Portable && cfg!(target_arch = "x86_64");
-        match width {
-            Width::Wide(float) if !has_wide => Self { isa, width: Width::Narrow(float) },
-            _ => Self { isa, width },
-        }
+    pub fn new(target: &Target, width: Width) -> Self {
+        let width = match width {
+            Width::Wide(float) if !target.is_wide() => Width::Narrow(float),
+            _ => width,
+        };
+        Self { architecture: target.architecture, isa: target.isa, width }
     }
 
     pub fn lanes(self) -> usize {
@@ -95,7 +96,7 @@ impl Format {
 
     /// How many vectors fit in the processor's registers.
     pub fn registers(self) -> usize {
-        if self.is_avx512() || cfg!(target_arch = "aarch64") { 32 } else { 16 }
+        if self.is_avx512() || self.architecture == Architecture::Arm { 32 } else { 16 }
     }
 
     pub fn is_wide(self) -> bool {
@@ -108,7 +109,7 @@ impl Format {
 
     /// Whether `a * b + c` is rounded once. It never depends on the width.
     pub fn has_fma(self) -> bool {
-        self.isa != Isa::Portable || !cfg!(target_arch = "x86_64")
+        self.isa != Isa::Portable || self.architecture != Architecture::X86
     }
 }
 
@@ -250,9 +251,10 @@ pub enum Op {
 /// `count` is how many lanes, from the first, touch memory. A load makes the others zero.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Inst {
-    /// Runs what lies before the matching `End` `count` times, which is at least 2.
+    /// Runs what lies before the matching `End` `count` times: a constant of at least 2, or a
+    /// register, which may hold 0.
     Loop {
-        count: usize,
+        count: Integer,
     },
     End,
 

@@ -62,8 +62,8 @@ pub(super) struct Translator<'a> {
     library_frame: Option<StackSlot>,
     vectors: Vec<Binding>,
     addresses: Vec<Variable>,
-    /// The first block and the counter of each open loop.
-    loops: Vec<(Block, Variable)>,
+    /// The first block of each open loop, the block after it, and its counter.
+    loops: Vec<(Block, Block, Variable)>,
 }
 
 impl Translator<'_> {
@@ -135,18 +135,21 @@ impl Translator<'_> {
         }
     }
 
-    fn begin_loop(&mut self, count: usize) {
-        let (head, counter) = (self.b.create_block(), self.b.declare_var(types::I64));
-        let count = self.b.ins().iconst(types::I64, count as i64);
-        self.b.def_var(counter, count);
-        self.b.ins().jump(head, &[]);
+    fn begin_loop(&mut self, count: Integer) {
+        let (head, after) = (self.b.create_block(), self.b.create_block());
+        let (counter, rounds) = (self.b.declare_var(types::I64), self.integer(count));
+        self.b.def_var(counter, rounds);
+        match count {
+            Integer::Constant(_) => self.b.ins().jump(head, &[]),
+            Integer::Register(_) => self.b.ins().brif(rounds, head, &[], after, &[]),
+        };
         self.b.switch_to_block(head);
-        self.loops.push((head, counter));
+        self.loops.push((head, after, counter));
     }
 
     fn end_loop(&mut self) {
-        let (head, counter) = self.loops.pop().expect("a loop is open");
-        let (after, before) = (self.b.create_block(), self.b.use_var(counter));
+        let (head, after, counter) = self.loops.pop().expect("a loop is open");
+        let before = self.b.use_var(counter);
         let left = self.b.ins().iadd_imm_s(before, -1);
         self.b.def_var(counter, left);
         self.b.ins().brif(left, head, &[], after, &[]);

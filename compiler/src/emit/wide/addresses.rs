@@ -4,21 +4,28 @@ use iced_x86::{Code as X, OpKind, Register as R};
 
 use super::Emitter;
 use super::assembler::{Memory, Operand, asm, long};
+use super::lifetimes::Value;
 use super::memory::narrowed;
 use crate::vector::{Areg, Integer, Mem, ScalarOp, Vreg};
 
 impl Emitter<'_> {
-    pub(super) fn begin_loop(&mut self, count: usize) {
+    pub(super) fn begin_loop(&mut self, count: Integer) {
         let body = &self.lifetimes.loops[&self.position];
-        let counter = self.write(body.counter);
-        self.set_constant(counter, count as i64);
+        self.set(body.counter, count);
         self.enter(body);
+        // The registers are now as each round leaves them, so a loop that never runs can jump there.
+        let skip = matches!(count, Integer::Register(_)).then(|| {
+            asm!(self, X::Cmp_rm64_imm32, self.source(body.counter), long(0));
+            self.out.jump_forward(X::Je_rel32_64)
+        });
+        self.skips.push(skip);
     }
 
     pub(super) fn end_loop(&mut self) {
         let (body, label) = self.end_round();
         asm!(self, X::Dec_rm64, self.source(body.counter));
         self.out.jump_to(X::Jne_rel32_64, label);
+        self.skips.pop().flatten().into_iter().for_each(|skip| self.out.land(skip));
         self.leave(body);
     }
 
@@ -37,7 +44,10 @@ impl Emitter<'_> {
     }
 
     pub(super) fn set_integer(&mut self, dst: Areg, value: Integer) {
-        let dst = self.lifetimes.address(dst);
+        self.set(self.lifetimes.address(dst), value);
+    }
+
+    fn set(&mut self, dst: Value, value: Integer) {
         match value {
             Integer::Register(from) => _ = self.write_over(dst, self.lifetimes.address(from)),
             Integer::Constant(value) => {

@@ -34,6 +34,7 @@ pub(super) fn compile(function: &Function) -> Result<Code, Error> {
         lifetimes: &lifetimes,
         position: 0,
         library_calls: Vec::new(),
+        skips: Vec::new(),
     };
     for (position, inst) in function.body.iter().enumerate() {
         emitter.position = position + 1;
@@ -55,6 +56,8 @@ struct Emitter<'a> {
     position: usize,
     /// The calls of the stub that leads to the runtime's math.
     library_calls: Vec<assembler::Forward>,
+    /// For each open loop that may never run, the jump over it.
+    skips: Vec<Option<assembler::Forward>>,
 }
 
 impl Emitter<'_> {

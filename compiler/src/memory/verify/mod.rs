@@ -35,7 +35,7 @@ use graphc_ir::graph::SlotId;
 use self::touch::Touch;
 use super::{ALIGNMENT, Placement};
 use crate::form::{Buffer, BufferId, Callee, Home, Routine, Stage, Stages};
-use crate::{Isa, nest};
+use crate::{Target, nest};
 
 /// What is wrong with a plan, and in which stage. The end of the step counts as a stage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -63,8 +63,9 @@ pub enum FaultKind {
     LateCheck,
 }
 
-pub fn verify(stages: &Stages, placement: &Placement, isa: Isa) -> Result<(), Fault> {
-    let scratch: Vec<_> = stages.nests.iter().map(|nest| nest::scratch_bytes(nest, isa)).collect();
+pub fn verify(stages: &Stages, placement: &Placement, target: &Target) -> Result<(), Fault> {
+    let scratch: Vec<_> =
+        stages.nests.iter().map(|nest| nest::scratch_bytes(nest, target)).collect();
     let at = |stage| move |kind| Fault { stage, kind };
     // A large step has too many touches to keep, so they are worked out twice.
     let touches =

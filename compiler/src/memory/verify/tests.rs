@@ -19,7 +19,9 @@ const TRAINING: &str = "
     output loss = loss";
 
 fn fault(plan: &Plan) -> Option<FaultKind> {
-    verify(&plan.stages, &plan.placement, crate::Isa::Avx2).err().map(|fault| fault.kind)
+    verify(&plan.stages, &plan.placement, &crate::Target::new(crate::Isa::Avx2, 2))
+        .err()
+        .map(|fault| fault.kind)
 }
 
 #[test]

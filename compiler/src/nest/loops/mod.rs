@@ -1,5 +1,6 @@
 //! Nests that have no product.
 
+mod lookup;
 mod plan;
 mod reduce;
 
@@ -7,17 +8,46 @@ use graphc_ir::DType;
 use graphc_ir::graph::Reduction;
 use graphc_ir::types::Axes;
 
+use self::lookup::Lookups;
+pub use self::lookup::scattered_rows;
 use self::plan::Plan;
 pub use self::plan::has_vector_axis;
 use super::body::{Body, Known, Values};
 use super::tiling::{Point, points};
 use super::writer::{Motion, Writer};
 use super::{analysis, normal};
-use crate::form::{Mode, Nest};
+use crate::form::{Access, ExprKind, Mode, Nest, Store};
 use crate::vector::Width;
 
 /// Writes the loops of a nest whose arguments are the writer's pointers.
 pub fn write(writer: &mut Writer, nest: &Nest) {
+    match Lookups::new(nest, writer.code.format().is_wide(), writer.profile) {
+        Some(lookups) => lookups.write(writer, write_plain),
+        None => write_plain(writer, nest),
+    }
+}
+
+/// Writes one expression to every point of a box.
+pub fn fill(writer: &mut Writer, extents: &[usize], access: Access, dtype: DType, kind: ExprKind) {
+    let mut nest = Nest::over(extents);
+    let value = nest.push(dtype, kind);
+    nest.stores.push(Store { value, access, mode: Mode::Write });
+    write_plain(writer, &nest);
+}
+
+/// Copies the part of a box that `to` has room for, in the order of `to`.
+pub fn copy(writer: &mut Writer, extents: &[usize], from: &Access, to: &Access, dtype: DType) {
+    let mut axes: Vec<_> = (0..extents.len()).filter(|&axis| to.strides[axis] != 0).collect();
+    axes.sort_by_key(|&axis| -to.strides[axis]);
+    let [from, to] = [from, to].map(|access| Access {
+        arg: access.arg,
+        strides: axes.iter().map(|&axis| access.strides[axis]).collect(),
+    });
+    let extents: Vec<usize> = axes.iter().map(|&axis| extents[axis]).collect();
+    fill(writer, &extents, to, dtype, ExprKind::Load(from));
+}
+
+fn write_plain(writer: &mut Writer, nest: &Nest) {
     let mut nest = nest.clone();
     normal::coalesce(&mut nest);
     let plan = Plan::new(&nest, writer.code.format());

@@ -11,22 +11,44 @@ use graphc_ir::{DType, Scalar};
 
 use self::plan::{Layout, Plan};
 use self::prefetch::NextPanel;
-use self::shape::Shape;
+pub use self::shape::Shape;
 use super::body::{Body, Known, address};
 use super::tiling::Point;
 use super::writer::{Motion, Writer};
 use super::{analysis, loops};
-use crate::form::{Access, Expr, ExprId, ExprKind, Mode, Nest, Store};
+use crate::Profile;
+use crate::form::{Access, ExprKind, Nest};
 use crate::vector::{Format, Vreg};
 
-pub fn scratch_bytes(nest: &Nest, format: Format) -> usize {
-    Plan::new(&Shape::new(nest, format)).scratch_bytes()
+pub fn scratch_bytes(nest: &Nest, format: Format, profile: &'static Profile) -> usize {
+    Plan::new(&Shape::new(nest, format, profile)).scratch_bytes()
 }
 
 /// Writes a nest whose arguments are the writer's pointers. `scratch` is an argument's number.
 pub fn write(writer: &mut Writer, nest: &Nest, scratch: usize) {
-    let shape = Shape::new(nest, writer.code.format());
-    let plan = Plan::new(&shape);
+    let shape = Shape::new(nest, writer.code.format(), writer.profile);
+    write_planned(writer, Plan::new(&shape), shape, scratch);
+}
+
+/// The same for a shallow product with a short epilogue, whose operands lie in a cache and run along
+/// the last axis. It needs no scratch memory.
+pub fn write_in_cache(writer: &mut Writer, nest: &Nest) {
+    let shape = Shape::new(nest, writer.code.format(), writer.profile);
+    write_planned(writer, Plan::in_cache(&shape), shape, 0);
+}
+
+/// What a nest does with its product, over a box whose sums are in memory.
+pub fn epilogue(nest: &Nest, extents: &[usize], sums: &Access) -> Nest {
+    let free = ..nest.extents.len();
+    let mut nest = Nest { extents: extents[free].into(), product: None, ..nest.clone() };
+    for expr in nest.body.iter_mut().filter(|expr| expr.kind == ExprKind::Product) {
+        expr.kind = ExprKind::Load(Access { arg: sums.arg, strides: sums.strides[free].into() });
+    }
+    nest
+}
+
+fn write_planned(writer: &mut Writer, plan: Plan, shape: Shape, scratch: usize) {
+    let nest = shape.nest;
     let mut used = 0;
     let mut place = |layout: &Layout| {
         let arg = writer.add_pointer(scratch, used);
@@ -78,7 +100,9 @@ impl Product<'_> {
                 } else {
                     self.tiles(writer, rows);
                 }
-                self.finish_stage(writer, rows);
+                if let Some(stage) = &self.stage {
+                    loops::write(writer, &epilogue(self.shape.nest, rows, stage));
+                }
             });
         });
     }
@@ -88,7 +112,7 @@ impl Product<'_> {
         let stage = self.stage.as_ref().expect("sums wait between blocks of depth");
         let zero = ExprKind::Const(Scalar::from_f64(self.dtype, 0.0));
         let stage = Access { arg: stage.arg, strides: stage.strides[free.clone()].into() };
-        self.fill(writer, &rows[free], stage, zero);
+        loops::fill(writer, &rows[free], stage, self.dtype, zero);
         writer.walk(&self.outer, &plan.depth_axes, rows, &plan.block, &mut |writer, block| {
             if plan.gathered.is_some() {
                 self.copy(writer, 1 - plan.resident, block);
@@ -108,27 +132,7 @@ impl Product<'_> {
 
     /// Copies an operand's part of a block to the scratch memory.
     fn copy(&self, writer: &mut Writer, side: usize, block: &[usize]) {
-        let (source, copy) = (self.shape.operands[side], &self.operands[side]);
-        let mut axes: Vec<_> = (0..block.len()).filter(|&axis| copy.strides[axis] != 0).collect();
-        axes.sort_by_key(|&axis| -copy.strides[axis]);
-        let [source, copy] = [source, copy].map(|access| Access {
-            arg: access.arg,
-            strides: axes.iter().map(|&axis| access.strides[axis]).collect(),
-        });
-        let extents: Vec<usize> = axes.iter().map(|&axis| block[axis]).collect();
-        self.fill(writer, &extents, copy, ExprKind::Load(source));
-    }
-
-    /// Writes one expression to every point of a box.
-    fn fill(&self, writer: &mut Writer, extents: &[usize], access: Access, kind: ExprKind) {
-        let nest = Nest {
-            extents: extents.into(),
-            product: None,
-            body: vec![Expr { dtype: self.dtype, kind }],
-            stores: vec![Store { value: ExprId::new(0), access, mode: Mode::Write }],
-            args: 0,
-        };
-        loops::write(writer, &nest);
+        loops::copy(writer, block, self.shape.operands[side], &self.operands[side], self.dtype);
     }
 
     fn tiles(&self, writer: &mut Writer, block: &[usize]) {
@@ -187,18 +191,5 @@ impl Product<'_> {
             }
             writer.code.store(sum, to, point.count);
         }
-    }
-
-    /// Runs the epilogue over a block whose sums are on the stage.
-    fn finish_stage(&self, writer: &mut Writer, block: &[usize]) {
-        let Some(stage) = &self.stage else { return };
-        let free = self.shape.free();
-        let sums = Access { arg: stage.arg, strides: stage.strides[free.clone()].into() };
-        let mut nest =
-            Nest { extents: block[free].into(), product: None, ..self.shape.nest.clone() };
-        for expr in nest.body.iter_mut().filter(|expr| expr.kind == ExprKind::Product) {
-            expr.kind = ExprKind::Load(sums.clone());
-        }
-        loops::write(writer, &nest);
     }
 }

@@ -5,28 +5,18 @@ use std::cmp::Reverse;
 use graphc_ir::types::Axes;
 
 use super::prefetch;
-use super::register_tile::{RegisterTile, SUMS_IN_FLIGHT, is_scattered};
+use super::register_tile::{RegisterTile, is_scattered};
 use super::shape::Shape;
 use crate::nest::analysis::{self, contains};
 use crate::nest::tiling::{even_part, grow, tile_count};
 use crate::target::LINE_BYTES;
 
-/// The sums that wait between blocks of depth fill this much of the second-level cache.
-const WAITING_BYTES: usize = 48 << 10;
 /// A panel that fewer tiles read is neither packed nor fitted to the first-level cache.
 const MANY_USES: usize = 6;
-/// Lines a large power of two apart share their sets, so only those within this span stay cached.
-const CROWDED_SPAN_BYTES: usize = 256 << 10;
 /// Steps of depth this far apart defeat the processor's own prefetching.
 const SCATTERED_PITCH_BYTES: usize = 1 << 10;
-/// An operand larger than this comes from the last cache each time that it is read.
-const LARGE_OPERAND_BYTES: usize = 1 << 20;
-/// The sums of a gathered block take a quarter of the result's size, within these bounds.
-const GATHERED_SUMS_BYTES: (usize, usize) = (160 << 10, 2 << 20);
-/// It has a row for each KiB of them, up to this many.
+/// A gathered block has a row for each KiB of its sums, up to this many.
 const GATHERED_ROWS: usize = 256;
-/// Sums that only wait for their epilogue stay within this much of the first-level cache.
-const STAGE_BYTES: usize = 12 << 10;
 /// No register takes more terms than this, which bounds the rounding error.
 const CHAIN: usize = 4096;
 /// An epilogue of more instructions is not copied for every sum of the tile.
@@ -65,14 +55,67 @@ pub struct Plan {
     pub staged: Option<Layout>,
 }
 
-/// A panel's share of the first-level cache. Wider vectors need more for a useful depth.
-fn panel_room(shape: &Shape) -> usize {
-    if shape.format.is_avx512() { 24 << 10 } else { 16 << 10 }
+/// How the caches are dealt out, in bytes.
+impl Shape<'_> {
+    /// A panel's share of the first level. Wider vectors need more for a useful depth.
+    fn panel_room(&self) -> usize {
+        self.profile.first_bytes / 4 * if self.format.is_avx512() { 3 } else { 2 }
+    }
+
+    /// Sums that only wait for their epilogue stay in the first level.
+    fn stage_room(&self) -> usize {
+        self.profile.first_bytes / 8 * 3
+    }
+
+    /// Those that wait between blocks of depth spill into the second.
+    fn waiting_room(&self) -> usize {
+        self.profile.first_bytes / 2 * 3
+    }
+
+    /// The sums of a gathered block take a quarter of the result's size, within these bounds.
+    fn gathered_room(&self) -> usize {
+        let (near, result) = (self.profile.near_bytes, self.points(self.free()) * self.ty.bytes());
+        (result / 4).clamp(near / 16 * 5, 4 * near)
+    }
+
+    /// Lines a large power of two apart share their sets, so only those within this span stay cached.
+    fn crowded_span(&self) -> usize {
+        self.profile.near_bytes / 2
+    }
 }
 
 impl Plan {
     pub fn new(shape: &Shape) -> Self {
-        let RegisterTile { vector, resident, extents: tile, .. } = RegisterTile::choose(shape);
+        let mut plan = Self::of_tile(shape, RegisterTile::choose(shape));
+        let packs = plan.should_pack(shape);
+        plan.block_depth(shape, usize::MAX);
+        if !(packs && plan.should_gather(shape)) {
+            plan.block_depth(shape, plan.uncrowded_depth(shape));
+        }
+        if packs && plan.should_gather(shape) {
+            plan.block_panels(shape);
+        } else {
+            plan.block_rows(shape);
+        }
+        plan.stretch = prefetch::stretch(shape, &plan);
+        if packs {
+            let axes = plan.panel_axes.iter().chain(&plan.depth_axes).copied();
+            let axes = axes.filter(|&a| shape.varies(plan.resident, a));
+            plan.packed = Some(plan.layout(shape, &plan.one_panel(), axes));
+        }
+        plan
+    }
+
+    /// With vectors along the result's last axis, and nothing packed, staged or cut.
+    pub fn in_cache(shape: &Shape) -> Self {
+        let tile = RegisterTile::along(shape, shape.free().end - 1).expect("one sum always fits");
+        let mut plan = Self::of_tile(shape, tile);
+        shape.depth().for_each(|axis| plan.block[axis] = shape.extents[axis]);
+        plan
+    }
+
+    fn of_tile(shape: &Shape, tile: RegisterTile) -> Self {
+        let RegisterTile { vector, resident, extents: tile, .. } = tile;
         let vector_last = |axes: &mut Axes<usize>| axes.sort_by_key(|&axis| axis == vector);
         let (mut panel_axes, row_axes) = shape.free().partition(|&a| shape.varies(resident, a));
         let mut depth_axes = shape.depth().collect();
@@ -93,22 +136,6 @@ impl Plan {
             staged: None,
         };
         plan.unroll(shape);
-        let packs = plan.should_pack(shape);
-        plan.block_depth(shape, usize::MAX);
-        if !(packs && plan.should_gather(shape)) {
-            plan.block_depth(shape, plan.uncrowded_depth(shape));
-        }
-        if packs && plan.should_gather(shape) {
-            plan.block_panels(shape);
-        } else {
-            plan.block_rows(shape);
-        }
-        plan.stretch = prefetch::stretch(shape, &plan);
-        if packs {
-            let axes = plan.panel_axes.iter().chain(&plan.depth_axes).copied();
-            let axes = axes.filter(|&a| shape.varies(resident, a));
-            plan.packed = Some(plan.layout(shape, &plan.one_panel(), axes));
-        }
         plan
     }
 
@@ -150,8 +177,9 @@ impl Plan {
         let unrolled = even_part(steps, (terms / sums).min(8));
         let unrolled = if steps < 2 * unrolled { steps } else { unrolled };
         self.tile[inner] = shape.extents[inner].min(unrolled * unit);
-        if shape.points(shape.depth()) / unit >= 4 * SUMS_IN_FLIGHT {
-            self.ways = (SUMS_IN_FLIGHT / sums).clamp(1, unrolled);
+        let in_flight = shape.format.architecture.core().sums_in_flight();
+        if shape.points(shape.depth()) / unit >= 4 * in_flight {
+            self.ways = (in_flight / sums).clamp(1, unrolled);
         }
     }
 
@@ -174,7 +202,7 @@ impl Plan {
         let pitch = shape.stride(self.resident, self.inner_axis()).unsigned_abs();
         let uses = tile_count(&self.tile, &shape.extents, &self.row_axes);
         let is_small =
-            shape.elements(self.resident, &shape.extents) * shape.ty.bytes() <= panel_room(shape);
+            shape.elements(self.resident, &shape.extents) * shape.ty.bytes() <= shape.panel_room();
         pitch > self.tile[self.vector]
             && uses >= MANY_USES
             && shape.points(shape.depth()) >= 32
@@ -186,7 +214,7 @@ impl Plan {
         let pitch =
             shape.stride(1 - self.resident, self.inner_axis()).unsigned_abs() * shape.ty.bytes();
         let is_crowded = pitch > 0 && pitch.is_multiple_of(2048);
-        if is_crowded { (CROWDED_SPAN_BYTES / pitch).max(64) } else { usize::MAX }
+        if is_crowded { (shape.crowded_span() / pitch).max(64) } else { usize::MAX }
     }
 
     fn block_depth(&mut self, shape: &Shape, most: usize) {
@@ -194,7 +222,7 @@ impl Plan {
         let unit = if shape.is_free(self.vector) { 1 } else { shape.format.lanes() };
         let round: usize = shape.depth().map(|axis| self.tile[axis].div_ceil(unit)).product();
         let mut rounds =
-            (panel_room(shape) / self.panel_bytes(shape, &self.tile)).min(most / round);
+            (shape.panel_room() / self.panel_bytes(shape, &self.tile)).min(most / round);
         // A cut sends the sums through memory, which a panel that nearly fits does not repay.
         let is_read_in_place = uses < MANY_USES && !is_scattered(shape, self.resident, self.vector);
         if is_read_in_place
@@ -221,18 +249,17 @@ impl Plan {
         let is_scattered = shape.stride(passing, row) == 1 && pitch >= SCATTERED_PITCH_BYTES;
         let size = shape.elements(passing, &shape.extents) * bytes;
         // A convolution's windows overlap, so it is smaller than it looks.
-        let is_large = self.depth_axes.len() == 1 && size > LARGE_OPERAND_BYTES;
+        let is_large = self.depth_axes.len() == 1 && size > 2 * shape.profile.near_bytes;
         self.cuts_depth(shape)
             && !shape.varies(passing, self.vector)
             && shape.extents[self.vector] > 2 * self.tile[self.vector]
-            && (is_large || (is_scattered && size > CROWDED_SPAN_BYTES))
+            && (is_large || (is_scattered && size > shape.crowded_span()))
     }
 
     /// Makes a block of several panels, which all read one copy of the passing operand's part.
     fn block_panels(&mut self, shape: &Shape) {
         let (passing, bytes) = (1 - self.resident, shape.ty.bytes());
-        let (least, most) = GATHERED_SUMS_BYTES;
-        let sums_bytes = (shape.points(shape.free()) * bytes / 4).clamp(least, most);
+        let sums_bytes = shape.gathered_room();
         let most_rows = GATHERED_ROWS.min(sums_bytes >> 10);
         let rows: usize = self.row_axes.iter().map(|&axis| self.tile[axis]).product();
         self.block = grow(&self.block, &shape.extents, &self.row_axes, most_rows / rows);
@@ -265,9 +292,9 @@ impl Plan {
         let axes: Axes<usize> = self.row_axes.iter().chain(&self.panel_axes).copied().collect();
         let tile_bytes = self.layout(shape, &self.block, axes.iter().copied()).bytes;
         let room = match (cuts_depth, in_lanes) {
-            (true, _) => WAITING_BYTES,
+            (true, _) => shape.waiting_room(),
             (false, true) => tile_bytes,
-            (false, false) => STAGE_BYTES,
+            (false, false) => shape.stage_room(),
         };
         self.block = grow(&self.block, &shape.extents, &self.row_axes, room / tile_bytes);
         self.staged = Some(self.layout(shape, &self.block, axes.into_iter()));

@@ -17,8 +17,6 @@ use crate::vector::{Builder, Cache, Mem};
 const STRETCH: (usize, usize) = (16, 64);
 /// No stretch starts with more prefetches than this for one operand.
 const MOST_LINES: usize = 8;
-/// An operand smaller than this is likely to be in the second-level cache already.
-const LARGE_BYTES: usize = 64 << 10;
 /// More accesses than this would not leave the inner loop its address registers.
 const MOST_RESULT_STREAMS: usize = 4;
 
@@ -52,8 +50,8 @@ impl NextPanel {
         let operand = shape.operands[plan.resident];
         let (depth, across) = (plan.inner_axis(), operand.strides[vector] as i64 * bytes as i64);
         let along = operand.strides[depth] as i64 * bytes as i64;
-        let is_large = shape.elements(plan.resident, &shape.extents) * bytes >= LARGE_BYTES;
-        if !is_large || shape.extents[vector] <= plan.tile[vector] {
+        let elements = shape.elements(plan.resident, &shape.extents);
+        if is_near(shape, elements) || shape.extents[vector] <= plan.tile[vector] {
             return None;
         }
         // The part of the panel that a stretch covers is a few runs of neighbouring elements.
@@ -93,7 +91,7 @@ pub fn results(writer: &mut Writer, shape: &Shape, plan: &Plan, tile: &[usize]) 
         return Vec::new();
     };
     let bytes = shape.ty.bytes();
-    if shape.points(shape.free()) * bytes < LARGE_BYTES {
+    if is_near(shape, shape.points(shape.free())) {
         return Vec::new();
     }
     let share = tile[row].div_ceil((tile[plan.inner_axis()] / stretch).max(1));
@@ -128,6 +126,11 @@ pub fn waiting_sums(
         let at = address(writer, stage, bytes, &line);
         writer.code.prefetch(at, Cache::ToWrite);
     }
+}
+
+/// Whether a tensor is likely to be in the second-level cache already.
+fn is_near(shape: &Shape, elements: usize) -> bool {
+    elements * shape.ty.bytes() < shape.profile.near_bytes / 8
 }
 
 /// The offsets of the lines in `runs` runs of `bytes` each.

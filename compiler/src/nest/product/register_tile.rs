@@ -11,9 +11,7 @@ use super::shape::Shape;
 use crate::nest::analysis;
 use crate::nest::body::CACHE_WAY_BYTES;
 use crate::nest::tiling::even_part;
-
-/// Two multiply-adds start in each cycle and take four, so it needs this many independent sums.
-pub const SUMS_IN_FLIGHT: usize = 8;
+use crate::target::{Architecture, Core};
 
 #[derive(Clone, Debug)]
 pub struct RegisterTile {
@@ -47,7 +45,7 @@ impl RegisterTile {
         tiles.min_by(|a, b| a.cycles.total_cmp(&b.cycles)).expect("a product has a depth axis")
     }
 
-    fn along(shape: &Shape, vector: usize) -> Option<Self> {
+    pub fn along(shape: &Shape, vector: usize) -> Option<Self> {
         let resident = resident(shape, vector);
         let lanes = shape.format.lanes();
         let rows = row_axes(shape, vector, resident);
@@ -122,7 +120,10 @@ fn row_axes(shape: &Shape, vector: usize, resident: usize) -> [Option<usize>; 2]
 
 /// What the inner loop costs.
 struct Model {
+    core: Core,
     registers: usize,
+    /// Whether a multiply-add can read a vector, and an element, from memory.
+    folds_loads: bool,
     folds_broadcasts: bool,
     /// The cycles that a load of each operand keeps the cache busy.
     load: [f64; 2],
@@ -137,19 +138,22 @@ struct Model {
 impl Model {
     fn new(shape: &Shape, vector: usize, resident: usize, row: Option<usize>) -> Self {
         let (format, passing) = (shape.format, 1 - resident);
+        let core = format.architecture.core();
         let is_vector = [0, 1].map(|side| shape.varies(side, vector));
         let load = [0, 1].map(|side| match side == passing && is_scattered(shape, side, vector) {
             true => format.lanes() as f64,
-            false if is_vector[side] => 0.7,
-            false => 0.55,
+            false if is_vector[side] => core.load,
+            false => core.broadcast,
         });
         let pitch =
             row.map_or(0, |row| shape.stride(passing, row).unsigned_abs() * shape.ty.bytes());
         let crowded = pitch > 0 && pitch.is_multiple_of(CACHE_WAY_BYTES);
         let unit = if shape.is_free(vector) { 1 } else { format.lanes() };
         Self {
+            core,
             // Without a fused instruction, the product needs a register of its own.
             registers: format.registers() - usize::from(!format.has_fma()),
+            folds_loads: format.architecture == Architecture::X86,
             folds_broadcasts: format.is_avx512(),
             load,
             is_vector,
@@ -185,12 +189,14 @@ impl Model {
 
     fn step(&self, sums: usize, loads: [usize; 2]) -> f64 {
         let separate = |side: usize| {
-            let folds = loads[side] == sums && (self.is_vector[side] || self.folds_broadcasts);
+            let folds = self.folds_loads
+                && loads[side] == sums
+                && (self.is_vector[side] || self.folds_broadcasts);
             if folds { 0 } else { loads[side] }
         };
-        let arithmetic = (sums as f64 / 2.0).max(1.0);
+        let arithmetic = (sums as f64 / self.core.multiply_adds as f64).max(1.0);
         let memory = loads[0] as f64 * self.load[0] + loads[1] as f64 * self.load[1];
-        let issue = (sums + separate(0) + separate(1) + 1) as f64 / 3.7;
+        let issue = (sums + separate(0) + separate(1) + 1) as f64 / self.core.instructions;
         arithmetic.max(memory).max(issue) + 0.15 * memory + 0.2 + 16.0 / self.steps
     }
 }

@@ -4,23 +4,25 @@ use std::ops::Range;
 
 use graphc_ir::types::Axes;
 
+use crate::Profile;
 use crate::form::{Access, Nest};
 use crate::vector::{Format, Ty};
 
 pub struct Shape<'a> {
     pub nest: &'a Nest,
     pub format: Format,
+    pub profile: &'static Profile,
     pub ty: Ty,
     pub extents: Axes<usize>,
     pub operands: [&'a Access; 2],
 }
 
 impl<'a> Shape<'a> {
-    pub fn new(nest: &'a Nest, format: Format) -> Self {
+    pub fn new(nest: &'a Nest, format: Format, profile: &'static Profile) -> Self {
         let product = nest.product.as_ref().expect("the nest has a product");
         let extents = nest.extents.iter().chain(&product.depth).copied().collect();
         let operands = [&product.left, &product.right];
-        Self { nest, format, ty: product.dtype.into(), extents, operands }
+        Self { nest, format, profile, ty: product.dtype.into(), extents, operands }
     }
 
     pub fn free(&self) -> Range<usize> {

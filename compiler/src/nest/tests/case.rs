@@ -2,7 +2,7 @@
 
 use crate::emit::Jitted;
 use crate::form::{Access, ExprId, ExprKind, Mode, Nest, Store};
-use crate::{Isa, nest};
+use crate::{Architecture, Emitter, Isa, Profile, Target, nest};
 use graphc_ir::{DType, Data, Scalar, TensorType};
 
 use super::evaluate::evaluate;
@@ -76,20 +76,26 @@ impl Case {
         self.nest.stores.push(Store { value, access, mode });
     }
 
-    /// Panics unless every instruction set leaves all the memory as the evaluation does.
+    /// Panics unless every target leaves all the memory as the evaluation does.
     pub fn check(&self) {
+        self.check_on(targets().map(|target| Target { winograd: false, ..target }), 0.0);
+    }
+
+    /// `slack` is an error that is allowed whatever the element's size.
+    pub fn check_on(&self, targets: impl Iterator<Item = Target>, slack: f64) {
         let mut expected = self.arrays.clone();
         evaluate(&self.nest, &self.arguments, &mut expected);
-        for (isa, edge) in isas().flat_map(|isa| [(isa, Edge::Start), (isa, Edge::End)]) {
-            for (array, (found, expected)) in self.run(isa, edge).iter().zip(&expected).enumerate()
+        for (target, edge) in targets.flat_map(|each| [(each, Edge::Start), (each, Edge::End)]) {
+            for (array, (found, expected)) in
+                self.run(&target, edge).iter().zip(&expected).enumerate()
             {
                 for (index, (&found, &expected)) in found.iter().zip(expected).enumerate() {
                     let error = (found.to_f64() - expected.to_f64()).abs();
-                    let is_near =
-                        found.dtype().is_float() && error < 1e-5 * (1.0 + expected.to_f64().abs());
+                    let is_near = found.dtype().is_float()
+                        && error < slack + 1e-5 * (1.0 + expected.to_f64().abs());
                     assert!(
                         is_near || found.bits() == expected.bits(),
-                        "{isa:?}, array {array}[{index}]: {found:?} for {expected:?} in {:?}",
+                        "{target:?}, array {array}[{index}]: {found:?} for {expected:?} in {:?}",
                         self.nest
                     );
                 }
@@ -98,12 +104,12 @@ impl Case {
     }
 
     /// Runs the nest with one edge of each array next to memory that cannot be touched.
-    pub fn run(&self, isa: Isa, edge: Edge) -> Vec<Vec<Scalar>> {
+    pub fn run(&self, target: &Target, edge: Edge) -> Vec<Vec<Scalar>> {
         let ty = |array: &[Scalar]| TensorType::new(array[0].dtype(), &[array.len()]);
         let data = self.arrays.iter().map(|array| Data::from_scalars(ty(array), array.clone()));
         let mut memories: Vec<_> = data.map(|data| Fenced::new(data.bytes(), edge)).collect();
         // All ones is NaN, so reading scratch memory before writing it shows in the result.
-        let mut scratch = Fenced::new(&vec![0xFF; nest::scratch_bytes(&self.nest, isa)], edge);
+        let mut scratch = Fenced::new(&vec![0xFF; nest::scratch_bytes(&self.nest, target)], edge);
         let word = |&argument: &Argument| match argument {
             Argument::Integer(value) => value as usize,
             Argument::Element { array, index } => {
@@ -112,11 +118,11 @@ impl Case {
         };
         let words: Vec<usize> =
             self.arguments.iter().map(word).chain([scratch.address()]).collect();
-        let jitted = Jitted::new(&nest::lower(&self.nest, isa));
+        let jitted = Jitted::new(&nest::lower(&self.nest, target));
         // SAFETY: each array was sized for its access, and the scratch memory as the nest asked.
         unsafe { jitted.call(&words) };
         let is_intact = memories.iter().chain([&scratch]).all(Fenced::is_intact);
-        assert!(is_intact, "{isa:?} writes out of bounds in {:?}", self.nest);
+        assert!(is_intact, "{target:?} writes out of bounds in {:?}", self.nest);
         let read = |(array, memory): (&Vec<Scalar>, &Fenced)| {
             Data::from_bytes(ty(array), memory.contents().into()).scalars().collect()
         };
@@ -124,6 +130,11 @@ impl Case {
     }
 }
 
-pub fn isas() -> impl Iterator<Item = Isa> {
-    Isa::ALL.into_iter().filter(|&isa| isa <= Isa::detect())
+/// Each instruction set that the machine has. With FMA, also Cranelift alone, and ARM's plans for
+/// tiny caches, which that can run as well.
+pub fn targets() -> impl Iterator<Item = Target> + Clone {
+    let narrow = Target { emitter: Emitter::Cranelift, ..Target::new(Isa::Avx2, 1) };
+    let arm = Target { architecture: Architecture::Arm, profile: &Profile::TINY, ..narrow };
+    let all = Isa::ALL.map(|isa| Target::new(isa, 1)).into_iter().chain([narrow, arm]);
+    all.filter(|target| target.isa <= Isa::detect())
 }

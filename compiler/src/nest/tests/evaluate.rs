@@ -35,6 +35,10 @@ pub fn evaluate(nest: &Nest, arguments: &[Argument], arrays: &mut [Vec<Scalar>])
                     array[index] = combine(kind, array[before]);
                 }
                 Mode::Scatter(indirect, kind) => {
+                    let row = displace(0, Indirect { stride: 1, ..indirect }, &values);
+                    if nest.target_rows.as_ref().is_some_and(|rows| !rows.contains(&row)) {
+                        continue;
+                    }
                     let index = displace(index, indirect, &values);
                     array[index] = kind.map_or(value, |kind| combine(kind, array[index]));
                 }

@@ -5,12 +5,13 @@ mod evaluate;
 mod fenced;
 mod generate;
 
-use crate::form::{ExprKind, Mode};
+use crate::form::{ExprKind, Indirect, Mode};
+use crate::{Profile, Target};
 use graphc_ir::DType::{Bool, F32, I64};
 use graphc_ir::Scalar;
 use graphc_ir::graph::{Compare, Reduction};
 
-use self::case::{Argument, Case, isas};
+use self::case::{Argument, Case, targets};
 use self::fenced::Edge;
 
 /// `GRAPHC_TEST_NESTS` asks for more random nests of each kind.
@@ -76,6 +77,64 @@ fn convolutions_and_their_gradients_are_right() {
 }
 
 #[test]
+fn winograd_is_right_in_all_three_forms() {
+    for seed in 0..36 {
+        let mut case = Case::new(seed);
+        let [batch, groups] = [(); 2].map(|()| case.pick(&[1, 1, 2, 3]));
+        let [rows, columns] = [(); 2].map(|()| case.pick(&[4, 5, 6, 7, 13]));
+        let [c, o] = [(); 2].map(|()| case.pick(&[16, 20, 35, 70]));
+        // The axes are batch, row, column, group, two taps, and the channels in and out.
+        let (pixel, turn) = (groups * c, case.pick(&[1, -1]));
+        let line = (columns + 2) * pixel;
+        let image = [(rows + 2) * line, line, pixel, c, turn * line, turn * pixel, 1, 0];
+        let filters =
+            [[0, 0, 0, 9 * c * o, 3, 1, 9, 9 * c], [0, 0, 0, 9 * c * o, 3 * c * o, c * o, o, 1]];
+        let (plane, all) = (rows * columns, groups * o);
+        let features = [
+            [all * plane, columns, 1, o * plane, 0, 0, 0, plane],
+            [all * plane, columns * all, all, o, 0, 0, 0, 1],
+        ];
+        let (other, free, depth): (_, &[usize], &[usize]) = match seed % 3 {
+            0 => (case.pick(&features), &[3, 4, 5, 6, 7], &[0, 1, 2]),
+            _ => (case.pick(&filters), &[0, 1, 2, 3, 7], &[4, 5, 6]),
+        };
+        let extents = [batch, rows, columns, groups, 3, 3, c, o].map(|extent| extent as usize);
+        let long =
+            |axes: &[usize]| Vec::from_iter(axes.iter().copied().filter(|&a| extents[a] > 1));
+        let (free, depth) = (long(free), long(depth));
+        let [left, right] = [image, other]
+            .map(|strides| Vec::from_iter(free.iter().chain(&depth).map(|&axis| strides[axis])));
+        let [free, depth] =
+            [free, depth].map(|axes| Vec::from_iter(axes.iter().map(|&a| extents[a])));
+        let case = case.with_product(F32, &free, &depth, [&left, &right]).with_dense_result();
+        const EAGER: Profile = Profile { transform: 0, ..Profile::TYPICAL };
+        let profile = if seed % 2 == 0 { &EAGER } else { &Profile::TINY };
+        let target = Target { profile, ..targets().cycle().nth(seed as usize / 6).unwrap() };
+        assert!(crate::nest::winograd(&case.nest, &target).is_some(), "{:?}", case.nest);
+        // The terms are whole numbers, so any mistake would be at least 1.
+        case.check_on([target].into_iter(), 2e-3);
+    }
+}
+
+#[test]
+fn a_scatter_keeps_to_its_rows() {
+    for (rows, width) in [(0..2, 40), (2..3, 16), (1..7, 5), (0..7, 130)] {
+        let mut case = Case::new(width as u64);
+        case.nest.extents = [90, width][..].into();
+        let [from, to] = [(); 2].map(|()| {
+            let index = ExprKind::Load(case.array(I64, &[90, width], &[1, 0], 2));
+            let table = case.array(F32, &[90, width, 7], &[0, 1, width as isize], 2);
+            (table, Indirect { index: case.push(I64, index), stride: width as isize, extent: 7 })
+        });
+        let value = case.push(F32, ExprKind::Gather(from.0, from.1));
+        case.store(value, to.0, Mode::Scatter(to.1, Some(Reduction::Sum)));
+        case.nest.target_rows = Some(rows);
+        case.check();
+        case.check_on(targets().map(|target| Target { profile: &Profile::TINY, ..target }), 0.0);
+    }
+}
+
+#[test]
 fn long_sums_keep_their_precision() {
     const LENGTH: usize = 33_554_467;
     // Along the vector, across it, and with no vector at all.
@@ -93,9 +152,10 @@ fn long_sums_keep_their_precision() {
                 (case.push(F32, tenth), case.array(F32, extents, strides, extents.len()));
             case.store(tenth, sum, Mode::Reduce { kind: Reduction::Sum, resume: false });
             let Argument::Element { index, .. } = case.arguments[0] else { unreachable!() };
-            for isa in isas() {
-                let ratio = case.run(isa, Edge::End)[0][index].to_f64() / (0.1 * extents[0] as f64);
-                assert!((ratio - 1.0).abs() < 1e-5, "{isa:?}, {extents:?}: {ratio}");
+            for target in targets() {
+                let ratio =
+                    case.run(&target, Edge::End)[0][index].to_f64() / (0.1 * extents[0] as f64);
+                assert!((ratio - 1.0).abs() < 1e-5, "{target:?}, {extents:?}: {ratio}");
             }
         }
     }

@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Chain, Membership};
 use crate::Target;
 use crate::cost::{FAR, NEAR, traffic};
-use crate::cut::{Cut, Cuttable, Move, Residence, Split, Touch};
+use crate::cut::{Cut, Cuttable, Move, Residence, Sharing, Split, Touch};
 use crate::form::{BufferId, Work};
 use crate::memory::may_overwrite;
 use crate::stage::progress::Progress;
@@ -163,7 +163,7 @@ impl<'a> Growth<'a> {
             let is_safe = |(touch, &step)| !self.waits(touch) && self.keeps_to_rows(touch, step);
             let read: usize = own().map(|(touch, _)| touch.bytes).sum();
             cut.extent == self.split.extent
-                && !cut.is_sequential
+                && cut.sharing == Sharing::Rows
                 && self.split.share().is_multiple_of(cut.granule.min(self.split.share()))
                 && cut.partial_bytes.is_none_or(|bytes| bytes * self.split.tasks * 2 <= read)
                 && own().all(is_safe)

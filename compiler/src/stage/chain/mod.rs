@@ -5,7 +5,7 @@ mod growth;
 use self::growth::Growth;
 use super::progress::Progress;
 use crate::Target;
-use crate::cut::{Cuttable, Split, Touch};
+use crate::cut::{Cuttable, Sharing, Split, Touch};
 
 /// The most kernels that a chain looks at.
 pub const HORIZON: usize = 256;
@@ -54,7 +54,8 @@ fn best_from_first(queue: &[Cuttable], progress: &Progress, target: Target) -> C
     };
     let may_start = queue[0].touches.iter().any(is_large);
     let cuts = queue[0].cuts.iter().enumerate();
-    let cuts = cuts.filter(|(_, cut)| may_start && cut.extent > cut.granule && !cut.is_sequential);
+    let cuts = cuts
+        .filter(|(_, cut)| may_start && cut.extent > cut.granule && cut.sharing == Sharing::Rows);
     let chains = cuts.map(|(index, cut)| {
         let split = Split::new(cut.extent, cut.granule, target.threads);
         Growth::new(progress, target, split).grow(queue, index)

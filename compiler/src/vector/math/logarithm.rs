@@ -7,7 +7,7 @@ use graphc_runtime::LibraryFunction;
 
 use super::exponential::exp_of_sum;
 use super::{ByType, Coefficients, EXPONENT_BIAS, FRACTION_BITS, LN_2_PARTS, ROUNDER};
-use crate::vector::{Builder, Inst, Op, Ty, Vreg};
+use crate::vector::{Builder, Op, Ty, Vreg};
 
 /// `(ln((1 + s) / (1 - s)) - 2 s) / s³`, in powers of `s²`, for `|s| <= 3 - 2 sqrt(2)`.
 #[rustfmt::skip]
@@ -85,13 +85,7 @@ pub fn log1p(b: &mut Builder, x: Vreg) -> Vreg {
 }
 
 pub fn pow(b: &mut Builder, x: Vreg, y: Vreg) -> Vreg {
-    let (result, is_hard) = match b.format().has_fma() {
-        true => ordinary_pow(b, x, y),
-        false => (x, b.bits(Ty::Mask, 1)),
-    };
-    let dst = b.variable(result);
-    b.push(Inst::Library { dst, function: LibraryFunction::Pow, mask: is_hard, operands: [x, y] });
-    dst
+    super::fused_or_library(b, LibraryFunction::Pow, ordinary_pow, [x, y])
 }
 
 /// `exp(y * log(x))` with the product in twice the precision, and the lanes where that is wrong.

@@ -10,11 +10,27 @@ mod random;
 mod remainder;
 mod trigonometric;
 
+use graphc_runtime::LibraryFunction;
+
 pub(super) use self::exponential::{erf, exp, expm1, tanh};
 pub(super) use self::logarithm::{log, log1p, pow};
 pub(super) use self::remainder::fmod;
 pub(super) use self::trigonometric::{cos, sin};
-use super::{Builder, Op, Ty, Vreg};
+use super::{Builder, Inst, Op, Ty, Vreg};
+
+/// `fused` needs FMA, and also gives the lanes that it gets wrong. The runtime computes those.
+fn fused_or_library(
+    b: &mut Builder,
+    function: LibraryFunction,
+    fused: fn(&mut Builder, Vreg, Vreg) -> (Vreg, Vreg),
+    [x, y]: [Vreg; 2],
+) -> Vreg {
+    let (result, mask) =
+        if b.format().has_fma() { fused(b, x, y) } else { (x, b.bits(Ty::Mask, 1)) };
+    let dst = b.variable(result);
+    b.push(Inst::Library { dst, function, mask, operands: [x, y] });
+    dst
+}
 
 /// Something that differs between the two float types.
 struct ByType<T> {

@@ -4,16 +4,10 @@ use graphc_ir::graph::{Compare, Unary};
 use graphc_runtime::LibraryFunction;
 
 use super::FRACTION_BITS;
-use crate::vector::{Builder, Inst, Op, Ty, Vreg};
+use crate::vector::{Builder, Op, Vreg};
 
 pub fn fmod(b: &mut Builder, x: Vreg, y: Vreg) -> Vreg {
-    let (result, is_hard) = match b.format().has_fma() {
-        true => of_small_quotient(b, x, y),
-        false => (x, b.bits(Ty::Mask, 1)),
-    };
-    let dst = b.variable(result);
-    b.push(Inst::Library { dst, function: LibraryFunction::Fmod, mask: is_hard, operands: [x, y] });
-    dst
+    super::fused_or_library(b, LibraryFunction::Fmod, of_small_quotient, [x, y])
 }
 
 /// While floats hold every integer near the quotient, its floor is right or one too large, and a
