@@ -138,8 +138,8 @@ impl Target {
         let time = whole.work + whole.touches.iter().map(on_caller).sum::<f64>();
         let tasks = self.threads.min((time / self.barrier(2)) as usize).max(1);
         let mut best = (time, None, Split::WHOLE);
-        let is_by_targets = whole.cuts.iter().any(|cut| cut.sharing == Sharing::Targets);
-        let sharing = if is_by_targets { Sharing::Targets } else { Sharing::Rows };
+        let has_its_own = whole.cuts.iter().any(|cut| cut.sharing == Sharing::Alone);
+        let sharing = if has_its_own { Sharing::Alone } else { Sharing::Rows };
         for (index, cut) in whole.cuts.iter().enumerate().filter(|(_, cut)| cut.sharing == sharing)
         {
             let split = Split::new(cut.extent, cut.granule, tasks);

@@ -6,7 +6,9 @@ use graphc_ir::DType;
 use smallvec::SmallVec;
 
 use crate::cost::LONG_STRETCH;
-use crate::form::{Address, Arg, Buffer, BufferId, Kernel, Mode, Nest, Purpose, Reach, Work};
+use crate::form::{
+    Address, Arg, Buffer, BufferId, Kernel, Mode, Nest, Purpose, Reach, Routine, Work,
+};
 use crate::{Target, nest};
 
 /// The widest register tile of a product, in lines.
@@ -55,9 +57,8 @@ pub enum Sharing {
     Rows,
     /// Different rows may scatter to one element, so the parts must run one after another.
     Never,
-    /// The rows are not the nest's but those that it scatters to. Every part passes over the whole
-    /// nest, so it is of no use to a chain or a tile.
-    Targets,
+    /// Of no use to a chain or a tile: the rows are a routine's, or those that a nest scatters to.
+    Alone,
 }
 
 /// What a step along the cut's axis does to one touch.
@@ -179,6 +180,13 @@ impl Cuttable {
                 whole.touches[..2].iter_mut().for_each(|operand| operand.is_packed = true);
             }
             whole.cuts = cuts;
+        } else if let Work::Routine(routine) = whole.kernel.work
+            && let Some((rows, [bytes, _])) = routine.rows()
+            // A copy that is made in place takes no time, and must not pay for a barrier.
+            && (rows * bytes > target.profile.near_bytes / 4 || matches!(routine, Routine::Argsort { .. }))
+        {
+            let granule = target.profile.line_bytes.div_ceil(bytes);
+            whole.cuts.push(Cut::alone(rows, granule, whole.touches.iter().map(|_| Move::Other)));
         }
         whole
     }
@@ -206,14 +214,7 @@ impl Cuttable {
         };
         let step =
             |reach: &Reach| if reach.dtype == DType::I64 { Move::Shared } else { Move::Other };
-        (!others.iter().any(is_ample)).then(|| Cut {
-            axis: nest.extents.len(),
-            extent,
-            granule: 1,
-            partial_bytes: None,
-            sharing: Sharing::Targets,
-            moves: reaches.iter().map(step).collect(),
-        })
+        (!others.iter().any(is_ample)).then(|| Cut::alone(extent, 1, reaches.iter().map(step)))
     }
 
     fn cut(
@@ -289,6 +290,11 @@ fn step(reach: &Reach, extents: &[usize], axis: usize, offset: usize, bytes: usi
 }
 
 impl Cut {
+    fn alone(extent: usize, granule: usize, moves: impl Iterator<Item = Move>) -> Self {
+        let (axis, sharing) = (usize::MAX, Sharing::Alone);
+        Self { axis, extent, granule, partial_bytes: None, sharing, moves: moves.collect() }
+    }
+
     /// The nest over only `rows`, and for each argument its offset and how far a row moves that.
     ///
     /// `held` gives the number of rows of a buffer that is replaced by a shorter one, which starts
@@ -320,7 +326,7 @@ impl Cut {
                 places[access.arg] = (shrunk(arg.offset()), 0);
             }
         }
-        if self.sharing == Sharing::Targets {
+        if self.sharing == Sharing::Alone {
             return (Nest { target_rows: Some(rows), ..nest }, places);
         }
         (nest.restricted(self.axis, rows.len()), places)

@@ -15,6 +15,7 @@ mod loops;
 pub mod lower;
 pub mod memory;
 pub mod nest;
+mod packing;
 mod partial;
 pub mod pipeline;
 mod simplify;
@@ -25,3 +26,6 @@ mod tests;
 mod vector;
 
 pub use target::{Architecture, Emitter, Isa, Profile, Target};
+pub fn knob(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |v| v.parse().unwrap())
+} // KNOB

@@ -5,12 +5,14 @@
 //! their own change to those, and placement works from the finished stages.
 
 use graphc_ir::Graph;
+use graphc_ir::graph::SlotKind;
 
 use crate::form::{Body, Kernels};
 use crate::fuse::fuse;
 use crate::loops;
 use crate::memory::tile::{Goal, tile};
 use crate::memory::{self, Bytes, Fault, Plan, Report, peak_bytes, place, poison, remat, schedule};
+use crate::packing::{self, Packed};
 use crate::simplify::simplify;
 use crate::stage::stage;
 use crate::target::Target;
@@ -31,6 +33,23 @@ pub struct Options {
     pub budget: Option<usize>,
     /// Poisons each buffer when it dies and guards its edges. The budget does not count the guards.
     pub poison: bool,
+    /// Whether the caller keeps packed copies of weights current, with [`Planned::packer`].
+    pub packs_weights: bool,
+}
+
+impl Options {
+    pub fn new(target: Target) -> Self {
+        Self { target, budget: None, poison: false, packs_weights: false }
+    }
+
+    /// Which slots of a step are packed once. Copies are kept only for inference, and with no budget.
+    fn steady_slots(&self, graph: &Graph) -> Vec<bool> {
+        let packs = self.packs_weights && self.budget.is_none() && graph.passes.is_empty();
+        let kinds = graph.slots.iter().map(|slot| packs && slot.kind == SlotKind::Variable);
+        let mut is_steady: Vec<bool> = kinds.collect();
+        graph.updates.iter().for_each(|(slot, _)| is_steady[slot.index()] = false);
+        is_steady
+    }
 }
 
 /// A verified plan, ready for [`crate::emit`].
@@ -40,6 +59,16 @@ pub struct Planned {
     pub graph: Graph,
     pub plan: Plan,
     pub target: Target,
+    /// What the last of the graph's slots hold.
+    pub packed: Vec<Packed>,
+}
+
+impl Planned {
+    /// The step that fills the packed slots. Its own are each one's source, and then each one.
+    pub fn packer(&self) -> Result<Option<Self>, Error> {
+        let graph = (!self.packed.is_empty()).then(|| packing::packer(&self.graph, &self.packed));
+        graph.map(|graph| plan(graph, &Options::new(self.target))).transpose()
+    }
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -60,7 +89,8 @@ pub fn plan(graph: Graph, options: &Options) -> Result<Planned, Error> {
     let mut refusals = Vec::new();
     for form in loops::forms(graph, options) {
         let (graph, bodies) = form?;
-        match plan_without_loops(graph, bodies, options) {
+        let is_steady = options.steady_slots(&graph);
+        match plan_without_loops(graph, bodies, &is_steady, options) {
             Err(Error::OverBudget { budget, smallest }) => refusals.push((budget, smallest)),
             Err(error) => return Err(error),
             Ok(mut planned) => {
@@ -79,10 +109,11 @@ pub fn plan(graph: Graph, options: &Options) -> Result<Planned, Error> {
 pub(crate) fn plan_without_loops(
     graph: Graph,
     bodies: Vec<Body>,
+    is_steady: &[bool],
     options: &Options,
 ) -> Result<Planned, Error> {
     let target = options.target;
-    let (graph, kernels) = to_kernels(graph, target);
+    let (graph, kernels, packed) = to_kernels(graph, is_steady, target);
     let planner = Planner { ordered: schedule(kernels), target };
     let mut plan = match options.budget {
         None => fastest(with_free_tiles(planner.ordered, target), target),
@@ -92,7 +123,7 @@ pub(crate) fn plan_without_loops(
         })?,
     };
     plan.stages.bodies = bodies;
-    Ok(Planned { graph, plan, target })
+    Ok(Planned { graph, plan, target, packed })
 }
 
 /// Verifies a plan and the bodies of its scans, with guards in them if those are asked for.
@@ -109,11 +140,12 @@ fn seal(plan: &mut Plan, options: &Options) -> Result<(), Fault> {
     Ok(())
 }
 
-fn to_kernels(graph: Graph, target: Target) -> (Graph, Kernels) {
+fn to_kernels(graph: Graph, is_steady: &[bool], target: Target) -> (Graph, Kernels, Vec<Packed>) {
     let graph = checked(simplify(checked(graph)));
     let (graph, policies) = remat::free_savings(graph, target);
-    let (graph, kernels) = fuse(checked(graph), &policies, target);
-    (checked(graph), kernels)
+    let (mut graph, mut kernels) = fuse(checked(graph), &policies, is_steady, target);
+    let packed = packing::pack(&mut graph, &mut kernels, is_steady, &target);
+    (checked(graph), kernels, packed)
 }
 
 fn checked(graph: Graph) -> Graph {
@@ -125,6 +157,9 @@ fn checked(graph: Graph) -> Graph {
 /// throughout, so it is made again in each tile if that costs as little.
 fn with_free_tiles(ordered: Kernels, target: Target) -> Kernels {
     let Some(tiled) = tile(&ordered, Goal::FREE, target) else { return ordered };
+    if crate::knob("NE", 0) == 1 {
+        return tiled;
+    } // KNOB
     let cost = |step: &Kernels| Goal::FREE.cost(target.step_time(step), peak_bytes(step));
     let peak = Some(peak_bytes(&tiled)).filter(|&peak| peak > target.profile.outer_bytes);
     let evicted = peak.and_then(|peak| remat::evict(&tiled, peak / 4 * 3, target));
@@ -280,9 +315,11 @@ pub fn curve(graph: Graph, target: Target) -> Vec<Tradeoff> {
             curve.push(Tradeoff { arena_bytes, time });
         }
     };
-    let options = Options { target, budget: None, poison: false };
+    let options = Options::new(target);
     for (graph, _) in loops::forms(graph, &options).flatten() {
-        let planner = Planner { ordered: schedule(to_kernels(graph, target).1), target };
+        let is_steady = options.steady_slots(&graph);
+        let planner =
+            Planner { ordered: schedule(to_kernels(graph, &is_steady, target).1), target };
         let top = planner.unlimited();
         let rungs = planner.ladder(top.peak);
         add(fastest(top.kernels, target).placement.arena_bytes, top.time);
@@ -312,7 +349,8 @@ pub fn dump(graph: Graph, options: &Options, after: Pass) -> Result<String, Erro
     Ok(match after {
         Pass::Simplify => simplify(fastest(graph)?.0).to_string(),
         Pass::Fuse | Pass::Schedule => {
-            let (graph, kernels) = to_kernels(fastest(graph)?.0, options.target);
+            let (is_steady, graph) = (options.steady_slots(&graph), fastest(graph)?.0);
+            let (graph, kernels, _) = to_kernels(graph, &is_steady, options.target);
             if after == Pass::Fuse { kernels } else { schedule(kernels) }.listing(&graph)
         }
         Pass::Place => {

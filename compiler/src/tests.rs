@@ -9,7 +9,7 @@ pub fn planned(text: &str, threads: usize) -> Planned {
         graphc_ir::text::parse("test.gir", format!("graphc 1\n{text}").as_bytes()).unwrap();
     let graph = lower::lower(&program, &lower::Options::default()).unwrap().graph;
     graph.verify().unwrap();
-    let options = Options { target: Target::new(Isa::Avx2, threads), budget: None, poison: false };
+    let options = Options::new(Target::new(Isa::Avx2, threads));
     let planned = pipeline::plan(graph, &options).unwrap();
     planned.graph.verify().unwrap();
     planned

@@ -11,6 +11,7 @@ mod isa;
 mod library;
 mod pool;
 mod routine;
+mod sort;
 pub mod standalone;
 pub mod table;
 

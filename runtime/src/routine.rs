@@ -1,9 +1,9 @@
 //! The work that is not generated code: copies, checks, sorting and the mean over ranks.
 
-use std::cmp::Ordering;
 use std::ops::DivAssign;
 use std::{fmt, slice};
 
+use crate::sort::argsort;
 use crate::table::{Element, Routine};
 
 const POISON: u8 = 0xFF;
@@ -12,7 +12,7 @@ const POISON: u8 = 0xFF;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Failure {
     /// Entry `check` of the graph's checks, with its first offending element.
-    Check { check: usize, position: usize, value: Offender },
+    Check { check: usize, value: Offender },
     /// Only in the poisoning mode, and a fault of the compiler.
     Guard { buffer: usize },
 }
@@ -21,9 +21,7 @@ pub enum Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Check { check, position, value } => {
-                write!(f, "check {check} failed: element {position} is {value}")
-            }
+            Self::Check { check, value } => write!(f, "check {check} failed on {value}"),
             Self::Guard { buffer } => write!(f, "a kernel wrote outside buffer b{buffer}"),
         }
     }
@@ -69,9 +67,13 @@ pub(crate) unsafe fn call(
                 copy::<u8>(source, destination, bytes)
             }
             (Routine::CheckRange, &[values, count, check, low, high, ignored]) => {
-                let wrong =
-                    |index| !(low as i64..high as i64).contains(&index) && index != ignored as i64;
-                return require(check, read(values, count), wrong, Offender::Index);
+                let (values, low, high) = (read::<i64>(values, count), low as i64, high as i64);
+                // Signs alone say that all is well, in a loop that runs in any processor's vectors.
+                let outside = |index: i64| index.wrapping_sub(low) | (high - 1).wrapping_sub(index);
+                if values.iter().fold(0, |signs, &index| signs | outside(index)) < 0 {
+                    let wrong = |index| !(low..high).contains(&index) && index != ignored as i64;
+                    return require(check, values, wrong, Offender::Index);
+                }
             }
             (Routine::CheckFinite, &[values, count, check, element]) => match Element::ALL[element]
             {
@@ -168,40 +170,6 @@ fn require<T: Copy>(
     wrong: impl Fn(T) -> bool,
     offender: impl Fn(T) -> Offender,
 ) -> Result<(), Failure> {
-    // A search that never stops early runs in vectors.
-    let is_any = values.iter().fold(false, |found, &value| found | wrong(value));
-    match is_any.then(|| values.iter().position(|&value| wrong(value))).flatten() {
-        Some(position) => {
-            Err(Failure::Check { check, position, value: offender(values[position]) })
-        }
-        None => Ok(()),
-    }
-}
-
-/// Breaking ties by position makes the sort stable without the memory that a merge needs.
-fn argsort<T: PartialOrd>(values: &[T], positions: &mut [i64], length: usize, descending: bool) {
-    let is_nan = |value: &T| value.partial_cmp(value).is_none();
-    let order = |a: &T, b: &T| a.partial_cmp(b).unwrap_or_else(|| is_nan(a).cmp(&is_nan(b)));
-    let direction = if descending { Ordering::reverse } else { |order| order };
-    for (row, positions) in values.chunks(length.max(1)).zip(positions.chunks_mut(length.max(1))) {
-        positions.iter_mut().zip(0..).for_each(|(position, index)| *position = index);
-        positions.sort_unstable_by(|&i, &j| {
-            direction(order(&row[i as usize], &row[j as usize])).then(i.cmp(&j))
-        });
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn argsort_is_stable_and_puts_nan_last() {
-        let values = [2.0, f32::NAN, 0.0, 2.0, -0.0, f32::NAN, f32::INFINITY];
-        let mut positions = [0; 7];
-        argsort(&values, &mut positions, 7, false);
-        assert_eq!(positions, [2, 4, 0, 3, 6, 1, 5]);
-        argsort(&values, &mut positions, 7, true);
-        assert_eq!(positions, [1, 5, 6, 0, 3, 2, 4]);
-    }
+    let first = values.iter().find(|&&value| wrong(value));
+    first.map_or(Ok(()), |&value| Err(Failure::Check { check, value: offender(value) }))
 }

@@ -87,7 +87,8 @@ pub(super) struct Settings {
 
 impl Settings {
     pub fn pipeline(&self) -> pipeline::Options {
-        pipeline::Options { target: self.target, budget: self.budget, poison: self.poison }
+        let Self { target, budget, poison, interpret, .. } = *self;
+        pipeline::Options { target, budget, poison, packs_weights: !interpret }
     }
 }
 

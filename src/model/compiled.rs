@@ -11,6 +11,7 @@ use graphc_runtime::{ALIGNMENT, Buffer, Executable, Failure, Pool, RunError, Sou
 use super::arguments::sealed::Feed;
 use super::builder::Settings;
 use super::outputs::{Output, Outputs};
+use super::packed::PackedWeights;
 use super::parallel::Part;
 use super::store::{self, Store};
 use crate::error::did_you_mean;
@@ -37,8 +38,11 @@ pub(super) struct Compiled {
     /// Only in a data-parallel job.
     pub part: Option<Part>,
     engine: Engine,
-    /// One for each slot.
+    /// One for each slot, apart from the packed ones that come last.
     bindings: Vec<Binding>,
+    /// The variables that it changes.
+    written: Vec<usize>,
+    packed: Option<PackedWeights>,
     outputs: Vec<Output>,
 }
 
@@ -92,7 +96,7 @@ impl Compiled {
             machine.arena = grown.map_err(Error::memory)?;
         }
         let mut bindings = Vec::new();
-        for (position, slot) in graph.slots.iter().enumerate() {
+        for (position, slot) in graph.slots.iter().enumerate().take(plan.slots().len()) {
             bindings.push(match slot.kind {
                 SlotKind::Input => Binding::Input { given: Some(position), initial: None },
                 SlotKind::Variable => Binding::Variable(machine.store.find(&slot.name)?),
@@ -104,6 +108,9 @@ impl Compiled {
                 machine.store.fill(index)?;
             }
         }
+        let updated = graph.updates.iter().map(|(slot, _)| &graph.slots[slot.index()].name);
+        let written = updated.map(|name| machine.store.find(name)).collect::<Result<_>>()?;
+        let packed = PackedWeights::new(&plan, machine)?;
         let output = |((name, value), in_arena): (&(_, graphc_ir::Value), _)| Output {
             name: Clone::clone(name),
             ty: graph[*value].ty.clone(),
@@ -118,6 +125,8 @@ impl Compiled {
             part: part.transpose()?,
             engine,
             bindings,
+            written,
+            packed,
             outputs,
             plan,
         })
@@ -135,18 +144,18 @@ impl Compiled {
     }
 
     pub fn run(&mut self, machine: &mut Machine, feed: Feed<'_>) -> Result<()> {
-        self.bind(&mut machine.store, feed)?;
-        let (Machine { pool, arena, store, .. }, bindings) = (machine, &self.bindings);
-        let source = |slot: usize| bindings[slot].source(feed);
+        self.bind(machine, feed)?;
+        let Machine { pool, arena, store, .. } = machine;
+        let source = |slot| source(&self.bindings, self.packed.as_ref(), slot, feed);
         match &mut self.engine {
             Engine::Native(executable) => executable
-                .run(pool, arena, &mut store.buffers, source)
+                .run(pool, arena, store.lend(&self.written), source)
                 .map_err(|error| run_error(&self.plan, error))?,
             Engine::Interpreted(graph) => {
                 let data = |(slot, declared): (usize, &graphc_ir::graph::Slot)| {
                     let bytes = match source(slot) {
                         Source::Input(bytes) => bytes,
-                        Source::Variable(index) => store.buffers[index].bytes(),
+                        Source::Variable(index) => store.bytes(index),
                     };
                     graphc_ir::Data::from_bytes(declared.ty.clone(), bytes.into())
                 };
@@ -159,7 +168,7 @@ impl Compiled {
                 }
                 for (slot, data) in outcome.updates {
                     if let Source::Variable(index) = source(slot.index()) {
-                        store.buffers[index].bytes_mut().copy_from_slice(data.bytes());
+                        store.bytes_mut(index).copy_from_slice(data.bytes());
                     }
                 }
             }
@@ -169,22 +178,22 @@ impl Compiled {
     }
 
     pub fn time(&mut self, machine: &mut Machine, feed: Feed<'_>) -> Result<Timings> {
-        self.bind(&mut machine.store, feed)?;
+        self.bind(machine, feed)?;
         let (Machine { pool, arena, store, .. }, Engine::Native(executable)) =
             (machine, &mut self.engine)
         else {
             return Err(Error::usage("the interpreter has no kernels to time"));
         };
-        let timings = executable
-            .profile(pool, arena, &mut store.buffers, |slot| self.bindings[slot].source(feed));
+        let source = |slot| source(&self.bindings, self.packed.as_ref(), slot, feed);
+        let timings = executable.profile(pool, arena, store.lend(&self.written), source);
         self.has_results = timings.is_ok();
         timings.map_err(|error| run_error(&self.plan, error))
     }
 
     /// Finds a value for every slot.
-    fn bind(&mut self, store: &mut Store, feed: Feed<'_>) -> Result<()> {
+    fn bind(&mut self, machine: &mut Machine, feed: Feed<'_>) -> Result<()> {
         self.has_results = false;
-        let slots = &self.plan.graph().slots;
+        let (slots, store) = (&self.plan.graph().slots, &mut machine.store);
         let mut used = 0;
         for ((binding, slot), lower::SlotInfo { init, .. }) in
             self.bindings.iter_mut().zip(slots).zip(self.plan.slots())
@@ -218,6 +227,7 @@ impl Compiled {
                 }
             }
         }
+        self.packed.iter_mut().try_for_each(|packed| packed.refresh(machine))?;
         let Feed::Named(all) = feed else { return Ok(()) };
         let inputs =
             || slots.iter().filter(|slot| slot.kind == SlotKind::Input).map(|slot| &*slot.name);
@@ -230,6 +240,18 @@ impl Compiled {
             None if used < all.len() => Err(Error::usage("an input is given twice")),
             None => Ok(()),
         }
+    }
+}
+
+fn source<'a>(
+    bindings: &'a [Binding],
+    packed: Option<&'a PackedWeights>,
+    slot: usize,
+    feed: Feed<'a>,
+) -> Source<'a> {
+    match (slot.checked_sub(bindings.len()), packed) {
+        (Some(copy), Some(packed)) => Source::Input(packed.bytes(copy)),
+        _ => bindings[slot].source(feed),
     }
 }
 

@@ -9,6 +9,7 @@ mod export;
 #[allow(missing_docs)]
 pub mod hosted;
 mod outputs;
+mod packed;
 mod parallel;
 mod signature;
 mod steps;

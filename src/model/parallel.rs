@@ -138,7 +138,7 @@ impl Model<'_> {
             let ty =
                 parse_type(&dtype, &shape).ok_or_else(|| Error::internal("an unknown type"))?;
             let index = store.declare(&name.into(), &ty, None)?;
-            let mut buffer = std::mem::take(&mut store.buffers[index]);
+            let mut buffer = std::mem::take(&mut store.lend(&[index])[index]);
             if buffer.len() != ty.bytes() {
                 buffer = graphc_runtime::Buffer::zeroed(ty.bytes()).map_err(Error::memory)?;
             }
@@ -162,7 +162,7 @@ fn broadcast_contents(job: &Job, own: &Contents) -> Result<Contents> {
 fn move_key(store: &mut Store, key: Option<usize>, by: u64) -> Result<()> {
     let Some(index) = key else { return Ok(()) };
     store.fill(index)?;
-    let key: &mut u64 = bytemuck::from_bytes_mut(store.buffers[index].bytes_mut());
+    let key: &mut u64 = bytemuck::from_bytes_mut(store.bytes_mut(index));
     *key = key.wrapping_add(by);
     Ok(())
 }

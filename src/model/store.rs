@@ -18,6 +18,8 @@ pub(super) struct Entry {
     pub init: Option<Init>,
     /// Whether its buffer holds a value. A variable gets its memory when it is first needed.
     pub is_filled: bool,
+    /// Grows whenever its value may have changed.
+    version: u64,
 }
 
 pub(super) struct Store {
@@ -26,7 +28,7 @@ pub(super) struct Store {
     pub threads: usize,
     pub entries: Vec<Entry>,
     /// One for each entry.
-    pub buffers: Vec<Buffer>,
+    buffers: Vec<Buffer>,
     by_name: HashMap<Arc<str>, usize>,
 }
 
@@ -49,6 +51,7 @@ impl Store {
                 ty: ty.clone(),
                 init: None,
                 is_filled: false,
+                version: 0,
             });
             self.buffers.push(Buffer::default());
         }
@@ -103,10 +106,9 @@ impl Store {
 
     /// Gives a variable its initial value, unless it has a value.
     pub fn fill(&mut self, index: usize) -> Result<()> {
-        let Entry { name, ty, init, is_filled } = &mut self.entries[index];
-        if !*is_filled {
-            self.buffers[index] = initial(name, ty, init.as_ref(), self.seed, self.threads)?;
-            *is_filled = true;
+        let Entry { name, ty, init, is_filled, .. } = &self.entries[index];
+        if !is_filled {
+            self.replace(index, initial(name, ty, init.as_ref(), self.seed, self.threads)?);
         }
         Ok(())
     }
@@ -116,13 +118,31 @@ impl Store {
         View::of_type(&self.entries[index].ty, self.buffers[index].bytes())
     }
 
+    pub fn bytes(&self, index: usize) -> &[u8] {
+        self.buffers[index].bytes()
+    }
+
+    pub fn version(&self, index: usize) -> u64 {
+        self.entries[index].version
+    }
+
+    /// Every variable's memory, of which the caller changes only those `written`.
+    pub fn lend(&mut self, written: &[usize]) -> &mut [Buffer] {
+        written.iter().for_each(|&index| self.entries[index].version += 1);
+        &mut self.buffers
+    }
+
+    pub fn bytes_mut(&mut self, index: usize) -> &mut [u8] {
+        self.lend(&[index])[index].bytes_mut()
+    }
+
     pub fn write(&mut self, index: usize, value: View<'_>) -> Result<()> {
         let Entry { name, ty, is_filled, .. } = &self.entries[index];
         if !value.has_type(ty) {
             return Err(Error::data(format!("`{name}` is {ty}, but was given {}", value.ty())));
         }
         match is_filled {
-            true => self.buffers[index].bytes_mut().copy_from_slice(value.bytes),
+            true => self.bytes_mut(index).copy_from_slice(value.bytes),
             false => self.replace(index, Buffer::from_bytes(value.bytes).map_err(Error::memory)?),
         }
         Ok(())
@@ -136,7 +156,7 @@ impl Store {
     }
 
     pub fn replace(&mut self, index: usize, buffer: Buffer) {
-        (self.buffers[index], self.entries[index].is_filled) = (buffer, true);
+        (self.lend(&[index])[index], self.entries[index].is_filled) = (buffer, true);
     }
 }
 

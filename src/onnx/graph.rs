@@ -163,7 +163,7 @@ impl Graph {
         self.record("end_scan", Arguments::new([list(next), list(ys)]))
     }
 
-    fn record(&self, name: &str, arguments: Arguments) -> Attempt<Vec<Value<'_>>> {
+    pub fn record(&self, name: &str, arguments: Arguments) -> Attempt<Vec<Value<'_>>> {
         self.spend(1)?;
         let (builder, span) = (&mut *self.builder.borrow_mut(), self.span.borrow().clone());
         let results = builder.call(name, arguments, span).ok_or_else(|| last_mistake(builder))?;

@@ -135,8 +135,12 @@ impl Plan {
         &self.0.lowering.sharing
     }
 
+    pub(crate) fn packer(&self) -> Result<Option<Planned>> {
+        self.0.planned.packer().map_err(plan_error)
+    }
+
     pub(crate) fn image(&self) -> Result<emit::Image> {
-        let Planned { graph, plan, target } = &self.0.planned;
+        let Planned { graph, plan, target, .. } = &self.0.planned;
         emit::image(graph, plan, *target).map_err(Error::emit)
     }
 

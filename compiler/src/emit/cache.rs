@@ -66,7 +66,7 @@ mod tests {
             let program = graphc_ir::text::parse("step.gir", text.as_bytes()).unwrap();
             let graph = lower::lower(&program, &lower::Options::default()).unwrap().graph;
             let target = Target::new(Isa::detect(), 1);
-            let options = pipeline::Options { target, budget: None, poison: false };
+            let options = pipeline::Options::new(target);
             let planned = pipeline::plan(graph, &options).unwrap();
             let reused = cache.image(&planned.graph, &planned.plan, target).unwrap().functions;
             let fresh =

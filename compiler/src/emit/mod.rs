@@ -67,6 +67,14 @@ impl Image {
     pub fn tables(&self) -> &Tables {
         &self.tables
     }
+
+    /// Makes each task a stage of its own, so that a profile times it.
+    pub fn one_task_at_a_time(mut self) -> Self {
+        let Tables { stages, tasks, scans, .. } = &mut self.tables;
+        scans.iter_mut().for_each(|scan| scan.stage = stages[scan.stage].end - 1);
+        *stages = (0..tasks.len()).map(|task| task..task + 1).collect();
+        self
+    }
 }
 
 /// A position-independent function with its constants.

@@ -131,6 +131,31 @@ pub enum Routine {
     Guard { bytes: usize, buffer: BufferId },
 }
 
+impl Routine {
+    /// Its rows, if they are independent, and the bytes of one in each argument.
+    pub fn rows(self) -> Option<(usize, [usize; 2])> {
+        match self {
+            Self::Copy { bytes } => Some((bytes, [1; 2])),
+            Self::Check { dtype, count, .. } => Some((count, [dtype.bytes(); 2])),
+            Self::Argsort { dtype, rows, length, .. } => {
+                Some((rows, [dtype, DType::I64].map(|each| length * each.bytes())))
+            }
+            _ => None,
+        }
+    }
+
+    /// The same on fewer of its [`rows`](Self::rows).
+    pub fn with_rows(mut self, fewer: usize) -> Self {
+        if let Self::Copy { bytes: rows }
+        | Self::Check { count: rows, .. }
+        | Self::Argsort { rows, .. } = &mut self
+        {
+            *rows = fewer;
+        }
+        self
+    }
+}
+
 /// Offsets are in bytes. An argument is used by one access, so it is read or written, not both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arg {

@@ -3,7 +3,7 @@
 //! A value takes the order of its operands, so an image stays channels-last from one convolution
 //! to the next. A reader with a need, such as a reshape, then overrules it if nothing else has.
 
-use graphc_ir::graph::{Einsum, Loop, Node, Op, OriginId};
+use graphc_ir::graph::{Einsum, Loop, Node, Op, OriginId, Walk};
 use graphc_ir::types::Axes;
 use graphc_ir::{Graph, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -60,6 +60,7 @@ impl Layouts {
 pub fn choose(
     mut graph: Graph,
     policies: &[Policy],
+    is_steady: &[bool],
     target: Target,
 ) -> (Graph, Vec<Policy>, Layouts) {
     let is_change = |&(slot, value): &(_, Value)| {
@@ -67,7 +68,11 @@ pub fn choose(
     };
     graph.updates = graph.updates.iter().copied().filter(is_change).collect();
     let epochs = epochs(&graph);
-    let mut chooser = Chooser { near_bytes: target.profile.near_bytes, ..Chooser::default() };
+    let mut chooser = Chooser {
+        near_bytes: target.profile.near_bytes,
+        is_steady: is_steady.into(),
+        ..Chooser::default()
+    };
     let is_shared = shared_operands(&graph, &epochs, chooser.near_bytes);
     let mut graph = rewrite(graph, |graph, old, node| {
         let (policy, epoch) = (policies[old.index()], epochs[old.index()]);
@@ -122,6 +127,7 @@ fn sharing_epoch(graph: &Graph, operand: Value, epoch: Epoch, near_bytes: usize)
 #[derive(Default)]
 struct Chooser {
     near_bytes: usize,
+    is_steady: Vec<bool>,
     layouts: Layouts,
     policies: Vec<Policy>,
     /// Something relies on the value's order.
@@ -286,6 +292,30 @@ impl Chooser {
         self.in_order(graph, value, &order, reshape.origin)
     }
 
+    /// Sliding windows want their image with its channels innermost. Few channels are not worth a copy.
+    fn channels_last(&mut self, graph: &mut Graph, windows: Value) -> Value {
+        let (image, node) = (viewed(graph, windows), graph[windows].clone());
+        let mut order = row_major(graph[image].ty.rank());
+        if matches!(graph[image].op, Op::Assemble(_)) && order.len() < node.ty.rank() {
+            self.reorder(graph, image, &order);
+        }
+        let Op::View(view) = &node.op else { return windows };
+        let Some(&Some(Walk { axis, step: 1 })) = view.walks.last() else { return windows };
+        let slides =
+            view.walks.iter().flatten().filter(|walk| walk.axis != axis).count() >= order.len();
+        let is_last = self.layouts.locate(graph, windows).1.strides.last() == Some(&1);
+        if !slides
+            || is_last
+            || is_injective(view, &node.ty.shape)
+            || node.ty.shape[node.ty.rank() - 1] < 2 * SHORT_AXIS
+        {
+            return windows;
+        }
+        order[axis..].rotate_left(1);
+        let operands = [self.in_order(graph, image, &order, node.origin)][..].into();
+        self.push(graph, Node { operands, ..node }, order, Policy::Once, false)
+    }
+
     fn arrange_product(
         &mut self,
         graph: &mut Graph,
@@ -294,14 +324,8 @@ impl Chooser {
         epoch: Epoch,
         is_shared: [bool; 2],
     ) {
-        // A padded image exists for its windows, which want it in the order of its axes.
-        for &operand in &node.operands {
-            let image = viewed(graph, operand);
-            if matches!(graph[image].op, Op::Assemble(_))
-                && graph[image].ty.rank() < graph[operand].ty.rank()
-            {
-                self.reorder(graph, image, &row_major(graph[image].ty.rank()));
-            }
+        for side in 0..2 {
+            node.operands[side] = self.channels_last(graph, node.operands[side]);
         }
         let Some(across) = node.ty.shape.iter().rposition(|&extent| extent > 1) else { return };
         let lists = [&labels.left, &labels.right];
@@ -325,8 +349,14 @@ impl Chooser {
             .product();
         let repeats =
             matches!(&graph[operand].op, Op::View(view) if !is_injective(view, &ty.shape));
+        let is_packed = matches!(graph[self.layouts.locate(graph, operand).0].op, Op::Slot(slot)
+            if self.is_steady[slot.index()] && crate::packing::ROWS.contains(&rows));
         // A large operand is always packed by its product, a panel at a time.
-        if repeats || ty.bytes() > 2 * self.near_bytes || (rows < MANY_ROWS && !is_shared[side]) {
+        if repeats
+            || is_packed
+            || ty.bytes() > 2 * self.near_bytes
+            || (rows < MANY_ROWS && !is_shared[side])
+        {
             return;
         }
         // Vectors run along the result's innermost axis, or along the sum if that axis is short.

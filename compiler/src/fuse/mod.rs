@@ -18,10 +18,16 @@ use crate::Target;
 use crate::form::Kernels;
 use crate::memory::remat::Policy;
 
-/// `policies` says which values their readers compute again. Also returns the graph that the
+/// `policies` says which values their readers compute again, and `is_steady` which slots `packing`
+/// will put in order. Also returns the graph that the
 /// kernels refer to, which has the copies that layouts need.
-pub fn fuse(graph: Graph, policies: &[Policy], target: Target) -> (Graph, Kernels) {
-    let (graph, policies, layouts) = layout::choose(graph, policies, target);
+pub fn fuse(
+    graph: Graph,
+    policies: &[Policy],
+    is_steady: &[bool],
+    target: Target,
+) -> (Graph, Kernels) {
+    let (graph, policies, layouts) = layout::choose(graph, policies, is_steady, target);
     let groups = sink::into_groups(&graph, &policies, &layouts);
     let groups = merge::neighbours(&graph, groups, target);
     let kernels = build::kernels(&graph, &layouts, groups);

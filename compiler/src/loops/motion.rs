@@ -5,8 +5,6 @@
 //! stack(g @ w)         =>   stack(g) @ w              if no carry needs the product
 //! total(xᵀ @ g)        =>   stack(x)ᵀ @ stack(g)
 //! ```
-//!
-//! A product that has to stay gets its weight in the order that it reads, made once before the loop.
 
 use graphc_ir::compose::Term;
 use graphc_ir::graph::{Binary, Einsum, Loop, Node, Op, View, Walk};
@@ -20,8 +18,6 @@ use super::scopes::{Scopes, ancestors, node_of, operand, rebuild};
 const THIN: usize = 2;
 /// How deep a sum is searched for products.
 const MOST_TERMS: usize = 32;
-/// An axis shorter than this is not worth making a weight's innermost.
-const SHORT_AXIS: usize = 8;
 
 pub fn move_products(graph: Graph) -> Graph {
     let mut mover = Mover::default();
@@ -75,29 +71,9 @@ impl Mover {
         let side = self.weight(operands)?;
         let (weight, input) = (operands[side], operands[1 - side]);
         let round = input.tape.term(self.scope(input)?);
-        if is_whole(round)
-            && node.ty.elements() <= THIN * weight.elements()
-            && let Some(rows) = sliced(input, round)
-        {
-            operands[1 - side] = rows;
-            return Some(round.row_of(over_rounds(operands, labels, [side == 1, side == 0, true])));
-        }
-        // Vectors run along the result's innermost axis.
-        let across = node.ty.shape.iter().rposition(|&extent| extent > 1)?;
-        let mut lists = [labels.left.clone(), labels.right.clone()];
-        let axis = lists[side].iter().position(|&label| label == labels.result[across])?;
-        let is_view = matches!(node_of(weight).op, Op::View(_));
-        if node.ty.shape[across] < SHORT_AXIS
-            || axis + 1 == weight.rank()
-            || (is_view && operand(weight, 0).elements() < weight.elements())
-        {
-            return None;
-        }
-        let mut order = weight.all_axes();
-        order[axis..].rotate_left(1);
-        lists[side][axis..].rotate_left(1);
-        operands[side] = weight.permute(&order);
-        Some(operands[0].einsum(operands[1], [&lists[0], &lists[1], &labels.result]))
+        let is_thin = is_whole(round) && node.ty.elements() <= THIN * weight.elements();
+        operands[1 - side] = is_thin.then(|| sliced(input, round))??;
+        Some(round.row_of(over_rounds(operands, labels, [side == 1, side == 0, true])))
     }
 
     fn feeds_a_carry(&mut self, end: Term, value: Term) -> bool {

@@ -10,10 +10,10 @@ use crate::cost::flops;
 use crate::form::{Body, Role};
 use crate::pipeline::{self, Error};
 
-/// `plan` is given each body, which may hold loops in turn.
+/// `plan` is given each body, which may hold loops in turn, and which of its slots all rounds share.
 pub fn outline(
     old: Graph,
-    plan: &dyn Fn(Graph) -> Result<pipeline::Planned, Error>,
+    plan: &dyn Fn(Graph, &[bool]) -> Result<pipeline::Planned, Error>,
     target: Target,
 ) -> Result<(Graph, Vec<Body>), Error> {
     let mut scopes = Scopes::default();
@@ -44,7 +44,7 @@ struct Outliner<'a> {
     new: Graph,
     made: Vec<Option<Value>>,
     bodies: Vec<Body>,
-    plan: &'a dyn Fn(Graph) -> Result<pipeline::Planned, Error>,
+    plan: &'a dyn Fn(Graph, &[bool]) -> Result<pipeline::Planned, Error>,
     target: Target,
 }
 
@@ -70,7 +70,7 @@ impl Outliner<'_> {
     fn add_loop(&mut self, end: Value) -> Result<(), Error> {
         let (old, origin) = (self.old, self.old[end].origin);
         let (round, rounds) = (old[end].operands[0], old.rounds(end));
-        let draft = Draft::of(old, &self.is_inside, end, &self.results[&end]);
+        let mut draft = Draft::of(old, &self.is_inside, end, &self.results[&end]);
         let count = old[round].operands.first().copied();
         let read: Vec<Option<Value>> = draft.read.into_iter().chain(count.map(Some)).collect();
         // A stack that was asked for late may read what comes after the loop's first result.
@@ -89,7 +89,14 @@ impl Outliner<'_> {
                 None => push(&mut self.new, Op::Iota { axis: 0 }, &[], positions, origin),
             });
         }
-        let pipeline::Planned { graph, plan, .. } = (self.plan)(draft.graph)?;
+        let is_shared: Vec<bool> = draft.roles.iter().map(|&role| role == Role::Shared).collect();
+        let pipeline::Planned { graph, plan, packed, .. } = (self.plan)(draft.graph, &is_shared)?;
+        for each in packed {
+            let reading = |roles: &[Role]| roles.iter().filter(|role| role.reads()).count();
+            let weight = operands[reading(&draft.roles[..each.source.index()])];
+            operands.insert(reading(&draft.roles), each.make(&mut self.new, weight, origin));
+            draft.roles.push(Role::Shared);
+        }
         let (kernels, target) = (&plan.stages.kernels, self.target);
         let time: f64 = kernels.iter().map(|one| target.time(one, &plan.stages.buffers)).sum();
         let work = kernels.iter().map(flops).fold(0, u64::saturating_add);

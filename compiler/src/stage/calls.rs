@@ -189,6 +189,11 @@ impl StageWriter {
             }
             (&Work::Routine(routine), _) => {
                 let kernel = self.stages.kernels.len() + index;
+                let (_, row_bytes) = routine.rows().unwrap_or_default();
+                for (operand, bytes) in operands.iter_mut().zip(row_bytes) {
+                    operand.offset += (rows.start * bytes) as i64;
+                }
+                let routine = if cut.is_some() { routine.with_rows(rows.len()) } else { routine };
                 return Call { callee: Callee::Routine(routine), operands, kernel };
             }
         };

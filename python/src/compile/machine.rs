@@ -20,7 +20,7 @@ impl Machine {
     #[new]
     fn new(threads: usize, budget: Option<usize>) -> PyResult<Self> {
         let target = Target::new(Isa::detect(), threads);
-        let options = pipeline::Options { target, budget, poison: false };
+        let options = pipeline::Options { budget, ..pipeline::Options::new(target) };
         Ok(Self { options, arena: Mutex::default(), pool: shared_pool(threads)? })
     }
 }

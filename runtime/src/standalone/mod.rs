@@ -19,6 +19,7 @@ pub const SOURCES: &[(&str, &str)] = &[
     ("src/denormals.rs", include_str!("../denormals.rs")),
     ("src/execute.rs", include_str!("../execute.rs")),
     ("src/isa.rs", include_str!("../isa.rs")),
+    ("src/sort.rs", include_str!("../sort.rs")),
     ("src/library.rs", include_str!("../library.rs")),
     ("src/pool.rs", include_str!("../pool.rs")),
     ("src/routine.rs", include_str!("../routine.rs")),
@@ -71,6 +72,7 @@ mod isa;
 mod library;
 mod pool;
 mod routine;
+mod sort;
 mod table;
 
 mod standalone {

@@ -9,6 +9,7 @@ mod names;
 use std::path::Path;
 
 use graphc_compiler::emit::{self, Linkage};
+use graphc_compiler::pipeline::Options;
 use graphc_ir::TensorType;
 use graphc_ir::graph::{Check, SlotKind};
 use graphc_runtime::standalone::description::Place;
@@ -87,7 +88,11 @@ impl Export<'_, '_> {
         names::check(&name, steps.iter().map(|step| &*step.name))?;
         // Which gradients a step must leave behind is known only once all have been lowered.
         steps.iter().try_for_each(|step| model.lower(step.index, &step.types).map(drop))?;
-        let plan = |step: Wanted| Ok((step.name, model.make_plan(step.index, &step.types)?));
+        // The C program may write to its variables at any time, so no copy of one can be kept.
+        let options = Options { packs_weights: false, ..model.settings.pipeline() };
+        let plan = |step: Wanted| {
+            Ok((step.name, Plan::new(model.lower(step.index, &step.types)?, &options)?))
+        };
         let plans = steps.into_iter().map(plan).collect::<Result<Vec<_>>>()?;
         let images = plans.iter().map(|(_, plan)| plan.image()).collect::<Result<Vec<_>>>()?;
 
@@ -104,7 +109,7 @@ impl Export<'_, '_> {
             store.fill(index)?;
             indices.push(index);
         }
-        let values: Vec<_> = indices.iter().map(|&index| store.buffers[index].bytes()).collect();
+        let values: Vec<_> = indices.iter().map(|&index| store.bytes(index)).collect();
         files::write(folder.as_ref(), &interface, &object, &values)
     }
 }

@@ -7,7 +7,7 @@ use super::shape::as_matrix;
 use super::{Operator, op, op_many};
 use crate::onnx::Attempt;
 use crate::onnx::node::Node;
-use crate::onnx::value::{Value, axes_of, axis_of, list};
+use crate::onnx::value::{Value, axes_of, axis_of, list, number_arg};
 
 pub fn operators() -> Vec<Operator> {
     const REDUCE: &str = "axes keepdims noop_with_empty_axes";
@@ -87,7 +87,13 @@ fn position<'g>(node: &Node<'_, 'g>, operation: &'static str) -> Attempt<Value<'
 fn top_k<'g>(node: &Node<'_, 'g>) -> Attempt<Vec<Value<'g>>> {
     let (x, count) = (node.input(0)?, node.input(1)?.scalar("`K`")?);
     let axis = node.axis(-1, x.rank())?;
-    let order = call!(argsort(x, axis; descending = node.flag("largest", true)))?;
+    let largest = node.flag("largest", true);
+    if x.data().is_none() {
+        let arguments = [x.into(), number_arg(count), axis.into(), largest.into()];
+        return x.graph.record("topk", Arguments::new(arguments));
+    }
+    // Only an operation with one result can be folded.
+    let order = call!(argsort(x, axis; descending = largest))?;
     let positions = call!(narrow(order, axis, 0, count))?;
     Ok(vec![call!(gather(x, axis, positions))?, positions])
 }

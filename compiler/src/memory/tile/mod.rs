@@ -62,6 +62,9 @@ impl Goal {
 /// `None` if no tiling serves the goal.
 pub fn tile(step: &Kernels, goal: Goal, target: Target) -> Option<Kernels> {
     let mut tiled: Option<Kernels> = None;
+    if crate::knob("NT", 0) == 1 {
+        return None;
+    } // KNOB
     for _ in 0..ROUNDS {
         let latest = tiled.as_ref().unwrap_or(step);
         let survey = Survey::new(latest, target);

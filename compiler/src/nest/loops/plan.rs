@@ -34,7 +34,12 @@ pub struct Plan {
 pub fn has_vector_axis(nest: &Nest, float: Ty) -> bool {
     let sequential = analysis::sequential_axes(nest, float);
     let long_sum = nest.running_axis().is_some_and(|axis| nest.extents[axis] > SHORT_RUNNING_SUM);
-    !long_sum && (0..nest.extents.len()).any(|axis| !contains(sequential, axis))
+    // A lookup that moves along rows is not worth vectors that run down the columns.
+    let along_rows =
+        |axis: usize| nest.stores.iter().any(|store| store.access.strides[axis].abs() <= 1);
+    let is_lookup = nest.reaches().iter().any(|reach| reach.indirect.is_some());
+    let suits = |axis| !contains(sequential, axis) && (!is_lookup || along_rows(axis));
+    !long_sum && (0..nest.extents.len()).any(suits)
 }
 
 impl Plan {

@@ -146,8 +146,9 @@ impl Product<'_> {
             if finishes_each {
                 streams.extend(prefetch::results(writer, &self.shape, plan, tile));
             }
-            if let Some(stage) = &self.stage {
-                prefetch::waiting_sums(writer, &self.shape, plan, stage, tile);
+            if plan.fetches_sums {
+                let sums = self.stage.as_ref().unwrap_or(&self.shape.nest.stores[0].access);
+                prefetch::waiting_sums(writer, &self.shape, plan, sums, tile);
             }
             let sums = self.sums(writer, tile, &streams);
             match &self.stage {

@@ -47,6 +47,8 @@ pub struct Plan {
     pub ways: usize,
     /// How much of the innermost depth lies between prefetches, if there are any.
     pub stretch: Option<usize>,
+    /// Whether a tile starts by fetching the place where its sums go.
+    pub fetches_sums: bool,
     /// The copy of the resident operand's panel, if one is made.
     pub packed: Option<Layout>,
     /// The copy of the other operand's block, if a block has several panels that share it.
@@ -59,7 +61,8 @@ pub struct Plan {
 impl Shape<'_> {
     /// A panel's share of the first level. Wider vectors need more for a useful depth.
     fn panel_room(&self) -> usize {
-        self.profile.first_bytes / 4 * if self.format.is_avx512() { 3 } else { 2 }
+        self.profile.first_bytes / 4
+            * if self.format.is_avx512() { crate::knob("PR", 3) } else { 2 }
     }
 
     /// Sums that only wait for their epilogue stay in the first level.
@@ -69,13 +72,13 @@ impl Shape<'_> {
 
     /// Those that wait between blocks of depth spill into the second.
     fn waiting_room(&self) -> usize {
-        self.profile.first_bytes / 2 * 3
+        self.profile.first_bytes / 2 * crate::knob("WR", 3)
     }
 
     /// The sums of a gathered block take a quarter of the result's size, within these bounds.
     fn gathered_room(&self) -> usize {
         let (near, result) = (self.profile.near_bytes, self.points(self.free()) * self.ty.bytes());
-        (result / 4).clamp(near / 16 * 5, 4 * near)
+        (result / 4).clamp(near / 16 * crate::knob("GL", 5), crate::knob("GH", 64) * near / 16)
     }
 
     /// Lines a large power of two apart share their sets, so only those within this span stay cached.
@@ -98,6 +101,7 @@ impl Plan {
             plan.block_rows(shape);
         }
         plan.stretch = prefetch::stretch(shape, &plan);
+        plan.fetches_sums = plan.cuts_depth(shape) && shape.is_free(plan.vector);
         if packs {
             let axes = plan.panel_axes.iter().chain(&plan.depth_axes).copied();
             let axes = axes.filter(|&a| shape.varies(plan.resident, a));
@@ -111,7 +115,7 @@ impl Plan {
         let tile = RegisterTile::along(shape, shape.free().end - 1).expect("one sum always fits");
         let mut plan = Self::of_tile(shape, tile);
         shape.depth().for_each(|axis| plan.block[axis] = shape.extents[axis]);
-        plan
+        Self { fetches_sums: true, ..plan }
     }
 
     fn of_tile(shape: &Shape, tile: RegisterTile) -> Self {
@@ -131,6 +135,7 @@ impl Plan {
             tile,
             ways: 1,
             stretch: None,
+            fetches_sums: false,
             packed: None,
             gathered: None,
             staged: None,
@@ -286,7 +291,7 @@ impl Plan {
             && analysis::accesses(nest).all(|(access, _)| runs_along(access))
             && !contains(analysis::sequential_axes(nest, shape.ty), self.vector);
         let cuts_depth = self.cuts_depth(shape);
-        if in_lanes && !cuts_depth && analysis::size(nest) <= SHORT_EPILOGUE {
+        if in_lanes && !cuts_depth && analysis::size(nest) <= crate::knob("SE", SHORT_EPILOGUE) {
             return;
         }
         let axes: Axes<usize> = self.row_axes.iter().chain(&self.panel_axes).copied().collect();

@@ -115,15 +115,12 @@ pub fn waiting_sums(
     writer: &mut Writer,
     shape: &Shape,
     plan: &Plan,
-    stage: &Access,
+    sums: &Access,
     tile: &[usize],
 ) {
-    if !plan.cuts_depth(shape) || !shape.is_free(plan.vector) {
-        return;
-    }
     let bytes = shape.ty.bytes();
     for line in points(&tile[shape.free()], Some(plan.vector), LINE_BYTES / bytes) {
-        let at = address(writer, stage, bytes, &line);
+        let at = address(writer, sums, bytes, &line);
         writer.code.prefetch(at, Cache::ToWrite);
     }
 }

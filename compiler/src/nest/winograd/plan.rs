@@ -140,7 +140,9 @@ impl<'a> Plan<'a> {
     /// each block. That costs less the more rows and columns it has, whatever its depth.
     fn choose_block(&mut self) {
         let (extents, lanes) = (self.shape.extents.clone(), self.shape.format.lanes());
-        let room = self.shape.profile.near_bytes * 9 / 8 / (POINTS * POINTS * Ty::F32.bytes());
+        let room = self.shape.profile.near_bytes * crate::knob("WM", 6)
+            / 8
+            / (POINTS * POINTS * Ty::F32.bytes());
         let (rows, depth) = (self.rows(self.result), self.rows(self.other()));
         let unit = |axes: &[usize]| if axes == [self.channel] { lanes } else { 1 };
         let (row_unit, depth_unit) = (unit(&rows), unit(&depth));
@@ -148,7 +150,7 @@ impl<'a> Plan<'a> {
         let height = tile_count(&self.tile, &self.block, &rows) * row_unit;
         let width = (room / height / BLOCK_SIDE).max(1) * BLOCK_SIDE.min(room);
         self.block = grow(&self.block, &extents, &[self.feature], width / lanes);
-        let deepest = room / (height + self.block[self.feature]);
+        let deepest = room * crate::knob("WD", 16) / 8 / (height + self.block[self.feature]);
         self.block = grow(&self.block, &extents, &depth, deepest.min(BLOCK_SIDE) / depth_unit);
     }
 
