@@ -6,7 +6,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use graphc::{Builder, Model, Named, Program, Result, Step, Warnings};
+use graphc::{Builder, Emitter, Model, Named, Program, Result, Step, Warnings};
 use graphc_compiler::memory::Bytes;
 
 const ROUNDS: usize = 9;
@@ -78,15 +78,18 @@ fn dense_chain(layers: usize, rows: usize, width: usize) -> String {
 }
 
 fn products() -> Result<()> {
-    println!("\nproduct of 2048 x 2048   GFLOP/s   of the FMA peak");
+    println!("\nproduct of 2048 x 2048   emitter    GFLOP/s   of the FMA peak at its width");
     for call in ["a @ b", "linear(a, b)", "transpose(a, 0, 1) @ b"] {
         let text = format!(
-            "graphc 1\nparam a: f32[2048, 2048] = normal(0, 1)\nparam b: f32[2048, 2048] = normal(0, 1)\noutput c = {call}"
+            "graphc 1\ninput a: f32[2048, 2048] = normal(0, 1)\ninput b: f32[2048, 2048] = normal(0, 1)\noutput c = {call}"
         );
-        let mut product = Compiled::new(&text, Model::builder())?;
-        let rate = 2.0 * 2048f64.powi(3) / step_ms([&mut product])?[0] * 1e3;
-        let peak = product.model.profile(product.step, (), 1)?.peak_flops;
-        println!("{call:<24} {:>7.0} {:>16.0}%", rate / 1e9, 100.0 * rate / peak);
+        let narrow = Model::builder().emitter(Emitter::Cranelift);
+        for (name, builder) in [("default", Model::builder()), ("Cranelift", narrow)] {
+            let mut product = Compiled::new(&text, builder)?;
+            let rate = 2.0 * 2048f64.powi(3) / step_ms([&mut product])?[0] * 1e3;
+            let peak = product.model.profile(product.step, (), 1)?.peak_flops;
+            println!("{call:<24} {name:<10} {:>7.0} {:>16.0}%", rate / 1e9, 100.0 * rate / peak);
+        }
     }
     Ok(())
 }

@@ -4,7 +4,7 @@
 
 use graphc_ir::graph::{Binary, Op, Unary};
 
-use crate::cut::{Cut, Cuttable, Move, Residence, Sharing, Split, Touch, touches};
+use crate::cut::{Cut, Cuttable, Grid, Move, Residence, Split, Touch, touches};
 use crate::form::{Buffer, ExprKind, Kernel, Kernels, Routine, Work};
 use crate::{Target, nest};
 
@@ -109,11 +109,12 @@ impl Target {
     }
 
     /// [`Self::time`] for a kernel that runs as `tiles` kernels along a cut. Each of them reads
-    /// what the rows share, and passes the sums on.
+    /// what the rows share, and passes the sums on. Threads that split a product both ways read each
+    /// operand about the root of their number of times.
     pub(crate) fn tiled_time(&self, whole: &Cuttable, cut: &Cut, tiles: usize) -> f64 {
-        let count = tiles as f64;
+        let (count, readers) = (tiles as f64, (self.threads as f64).sqrt());
         let moved = |(touch, step): (&Touch, &Move)| match step {
-            Move::Shared => traffic(touch, touch.bytes as f64, self.far(touch.bytes)),
+            Move::Shared => traffic(touch, touch.bytes as f64 * readers, self.far(touch.bytes)),
             Move::InTotal => traffic(touch, touch.bytes as f64 / count, self.far(touch.bytes)),
             _ => traffic(touch, touch.bytes as f64 / count, self.far(touch.bytes / tiles)),
         };
@@ -123,12 +124,12 @@ impl Target {
         count * self.in_parallel(work + moved + sums * (count - 1.0) / count)
     }
 
-    /// The fastest way to run a kernel as a stage by itself: its time, cut and split.
+    /// The fastest way to run a kernel as a stage by itself, and its time.
     pub(crate) fn alone(
         &self,
         whole: &Cuttable,
         residence: impl Fn(&Touch) -> Residence,
-    ) -> (f64, Option<usize>, Split) {
+    ) -> (f64, Grid) {
         let on_caller = |touch: &Touch| {
             let is_near = self.threads == 1
                 || matches!(residence(touch), Residence::Caller | Residence::Everywhere);
@@ -137,15 +138,11 @@ impl Target {
         };
         let time = whole.work + whole.touches.iter().map(on_caller).sum::<f64>();
         let tasks = self.threads.min((time / self.barrier(2)) as usize).max(1);
-        let mut best = (time, None, Split::WHOLE);
-        let has_its_own = whole.cuts.iter().any(|cut| cut.sharing == Sharing::Alone);
-        let sharing = if has_its_own { Sharing::Alone } else { Sharing::Rows };
-        for (index, cut) in whole.cuts.iter().enumerate().filter(|(_, cut)| cut.sharing == sharing)
-        {
-            let split = Split::new(cut.extent, cut.granule, tasks);
-            let time = self.share(whole, cut, split, &residence, |_, _| false) + self.barrier(2);
-            if split.tasks > 1 && time < best.0 {
-                best = (time, Some(index), split);
+        let mut best = (time, Grid::new());
+        for grid in whole.grids(tasks, self.profile) {
+            let time = self.share(whole, &grid, &residence, |_, _| false) + self.barrier(2);
+            if time < best.0 {
+                best = (time, grid);
             }
         }
         best
@@ -156,25 +153,37 @@ impl Target {
     pub(crate) fn share(
         &self,
         whole: &Cuttable,
-        cut: &Cut,
-        split: Split,
+        grid: &[(usize, Split)],
         residence: impl Fn(&Touch) -> Residence,
         is_at_hand: impl Fn(&Touch, Move) -> bool,
     ) -> f64 {
-        let moved = |(touch, &step): (&Touch, &Move)| {
+        let sides = || grid.iter().map(|&(cut, split)| (&whole.cuts[cut], split));
+        let moved = |(index, touch): (usize, &Touch)| {
+            let moving = || sides().filter(|(cut, _)| cut.moves[index] != Move::Shared);
             let bytes =
-                touch.bytes as f64 * if step == Move::Shared { 1.0 } else { split.fraction() };
+                moving().fold(touch.bytes as f64, |bytes, (_, split)| bytes * split.fraction());
+            let step =
+                if grid.len() == 1 { whole.cuts[grid[0].0].moves[index] } else { Move::Other };
             let is_left_there = bytes <= self.profile.near_bytes as f64
                 && step != Move::Other
                 && [Residence::after(step), Residence::Everywhere].contains(&residence(touch));
             let rate = if is_left_there || is_at_hand(touch, step) { NEAR } else { FAR };
-            let is_broken = matches!(step, Move::Rows(stride) if stride * split.share() < LONG_STRETCH.min(bytes as usize));
+            let is_broken = moving().any(|(cut, split)| {
+                matches!(cut.moves[index], Move::Rows(stride) if stride * split.share() < LONG_STRETCH.min(bytes as usize))
+            });
             traffic(touch, bytes, rate) * if is_broken { 1.5 } else { 1.0 }
         };
-        let totalling = |bytes| (bytes * split.tasks) as f64 * FAR + 4.0 * self.call();
-        whole.work * split.fraction()
-            + whole.touches.iter().zip(&cut.moves).map(moved).sum::<f64>()
-            + cut.partial_bytes.map_or(0.0, totalling)
+        // Each task writes its sums, and reads its part of all the others'.
+        let fraction = |(_, split): (_, Split)| split.fraction();
+        let totalling = |(cut, _): (&Cut, _)| {
+            cut.partial_bytes.map(|bytes| {
+                2.0 * bytes as f64 * sides().skip(1).map(fraction).product::<f64>() * FAR
+                    + 4.0 * self.call()
+            })
+        };
+        whole.work * sides().map(fraction).product::<f64>()
+            + whole.touches.iter().enumerate().map(moved).sum::<f64>()
+            + sides().filter_map(totalling).sum::<f64>()
     }
 }
 

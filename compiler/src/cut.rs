@@ -9,7 +9,7 @@ use crate::cost::LONG_STRETCH;
 use crate::form::{
     Address, Arg, Buffer, BufferId, Kernel, Mode, Nest, Purpose, Reach, Routine, Work,
 };
-use crate::{Target, nest};
+use crate::{Profile, Target, nest};
 
 /// The widest register tile of a product, in lines.
 const TILE_LINES: usize = 4;
@@ -120,6 +120,10 @@ impl Split {
         self.extent.min(self.extent.div_ceil(self.granule).div_ceil(self.tasks) * self.granule)
     }
 
+    pub fn rows(self, task: usize) -> Range<usize> {
+        task * self.share()..self.extent.min((task + 1) * self.share())
+    }
+
     pub fn fraction(self) -> f64 {
         self.share() as f64 / self.extent as f64
     }
@@ -137,6 +141,10 @@ impl Split {
         self.share().div_ceil(self.block)
     }
 }
+
+/// The cuts of a kernel that its tasks are dealt out along, each with its split. Only the first may
+/// be summed along.
+pub type Grid = SmallVec<[(usize, Split); 2]>;
 
 pub fn touches(kernel: &Kernel, buffers: &[Buffer]) -> Vec<Touch> {
     let whole = |arg: usize| {
@@ -189,6 +197,45 @@ impl Cuttable {
             whole.cuts.push(Cut::alone(rows, granule, whole.touches.iter().map(|_| Move::Other)));
         }
         whole
+    }
+
+    /// The ways to share it among several tasks, up to `most`, in a stage of its own.
+    pub fn grids(&self, most: usize, profile: &Profile) -> Vec<Grid> {
+        let has_its_own = self.cuts.iter().any(|cut| cut.sharing == Sharing::Alone);
+        let sharing = if has_its_own { Sharing::Alone } else { Sharing::Rows };
+        // Partial sums that outweigh what is summed would make a small step's arena jump.
+        let room = |cut: &Cut| {
+            let summed =
+                self.touches.iter().zip(&cut.moves).filter(|(_, step)| **step != Move::InTotal);
+            summed.map(|(touch, _)| touch.bytes).sum::<usize>().max(profile.near_bytes / 4)
+        };
+        let splits = |tasks: usize| {
+            let cuts = self.cuts.iter().enumerate().filter(move |(_, cut)| cut.sharing == sharing);
+            let splits =
+                cuts.map(move |(index, cut)| (index, Split::new(cut.extent, cut.granule, tasks)));
+            splits.filter(move |&(index, split)| {
+                let cut = &self.cuts[index];
+                split.tasks > 1
+                    && cut
+                        .partial_bytes
+                        .is_none_or(|bytes| split.share() > 1 && bytes * split.tasks <= room(cut))
+            })
+        };
+        let mut grids: Vec<Grid> = splits(most).map(|only| [only][..].into()).collect();
+        let is_full = |grid: &Grid| grid[0].1.fraction() * (most as f64) < 1.1;
+        if self.has_product() || !grids.iter().any(is_full) {
+            for first in (2..=most / 2).filter(|tasks| most % tasks <= most / 8).flat_map(splits) {
+                let suits = |&(cut, _): &(usize, _)| {
+                    cut != first.0 && self.cuts[cut].partial_bytes.is_none()
+                };
+                grids.extend(
+                    splits(most / first.1.tasks)
+                        .filter(suits)
+                        .map(|second| Grid::from([first, second])),
+                );
+            }
+        }
+        grids
     }
 
     pub fn has_product(&self) -> bool {
@@ -251,7 +298,11 @@ impl Cuttable {
         // Threads never share a line of the cache, or a vector.
         let line = |(reach, _): (&Reach, _)| target.profile.line_bytes / reach.dtype.bytes().max(4);
         let granule = match each().filter(is_inner).map(line).max() {
-            Some(lanes) if nest.product.is_some() && extents[axis] >= 2 * TILE_LINES * lanes => {
+            Some(lanes)
+                if nest.product.is_some()
+                    && axis + 1 == nest.extents.len()
+                    && extents[axis] >= 2 * TILE_LINES * lanes =>
+            {
                 TILE_LINES * lanes
             }
             lanes => lanes.unwrap_or(1),
@@ -331,4 +382,18 @@ impl Cut {
         }
         (nest.restricted(self.axis, rows.len()), places)
     }
+}
+
+/// [`Cut::restrict`] along two cuts. The later axis goes first, since a single row leaves no axis.
+pub fn restrict_both(
+    nest: &Nest,
+    args: &[Arg],
+    mut cuts: [(&Cut, Range<usize>); 2],
+) -> (Nest, Vec<(i64, i64)>) {
+    cuts.sort_by_key(|(cut, _)| cut.axis);
+    let [(earlier, rows), (later, columns)] = cuts;
+    let (nest, places) = later.restrict(nest, args, columns, |_| None);
+    let args: Vec<Arg> =
+        args.iter().zip(places).map(|(arg, (at, _))| arg.with_offset(at)).collect();
+    earlier.restrict(&nest, &args, rows, |_| None)
 }

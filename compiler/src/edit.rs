@@ -11,11 +11,17 @@ pub fn rewrite(
     mut graph: Graph,
     mut replace: impl FnMut(&mut Graph, Value, Node) -> Value,
 ) -> Graph {
-    let nodes = graph.take_nodes();
+    /// The old nodes' memory is given back this many at a time, so both graphs are never whole at once.
+    const RELEASED: usize = 1 << 15;
+    let mut nodes = graph.take_nodes();
+    nodes.reverse();
     let mut replaced: Vec<Value> = Vec::with_capacity(nodes.len());
-    for (index, mut node) in nodes.into_iter().enumerate() {
+    while let Some(mut node) = nodes.pop() {
         node.operands.iter_mut().for_each(|operand| *operand = replaced[operand.index()]);
-        replaced.push(replace(&mut graph, Value::new(index), node));
+        replaced.push(replace(&mut graph, Value::new(replaced.len()), node));
+        if replaced.len().is_multiple_of(RELEASED) {
+            nodes.shrink_to_fit();
+        }
     }
     graph.map_roots(|value| replaced[value.index()]);
     graph

@@ -26,6 +26,3 @@ mod tests;
 mod vector;
 
 pub use target::{Architecture, Emitter, Isa, Profile, Target};
-pub fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
-} // KNOB

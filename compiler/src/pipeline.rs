@@ -10,13 +10,19 @@ use graphc_ir::graph::SlotKind;
 use crate::form::{Body, Kernels};
 use crate::fuse::fuse;
 use crate::loops;
-use crate::memory::tile::{Goal, tile};
+use crate::memory::tile::{Goal, LEAST_GAIN, tile};
 use crate::memory::{self, Bytes, Fault, Plan, Report, peak_bytes, place, poison, remat, schedule};
 use crate::packing::{self, Packed};
 use crate::simplify::simplify;
 use crate::stage::stage;
 use crate::target::Target;
 
+/// With no budget, tiles that only just pay divide the live bytes by this, and each hundredth that
+/// they gain adds `FADE` hundredths to it.
+const FIRST_SAVING: f64 = 1.15;
+const FADE: f64 = 18.0;
+/// How often an eighth of the live bytes is evicted with no budget, while that stays cheap.
+const CHEAP_EVICTIONS: usize = 2;
 /// How many limits are aimed at one budget, before the ladder is tried.
 const AIMED_TRIES: usize = 4;
 /// A plan that leaves less than one part in this many of the budget unused is good enough.
@@ -116,7 +122,11 @@ pub(crate) fn plan_without_loops(
     let (graph, kernels, packed) = to_kernels(graph, is_steady, target);
     let planner = Planner { ordered: schedule(kernels), target };
     let mut plan = match options.budget {
-        None => fastest(with_free_tiles(planner.ordered, target), target),
+        None => {
+            let kernels = planner.unlimited().kernels;
+            drop(planner);
+            fastest(kernels, target)
+        }
         Some(budget) => planner.fit(budget).map_err(|smallest| Error::OverBudget {
             budget,
             smallest: Box::new(memory::report(&graph, &smallest)),
@@ -142,7 +152,7 @@ fn seal(plan: &mut Plan, options: &Options) -> Result<(), Fault> {
 
 fn to_kernels(graph: Graph, is_steady: &[bool], target: Target) -> (Graph, Kernels, Vec<Packed>) {
     let graph = checked(simplify(checked(graph)));
-    let (graph, policies) = remat::free_savings(graph, target);
+    let (graph, policies) = remat::always(graph, target);
     let (mut graph, mut kernels) = fuse(checked(graph), &policies, is_steady, target);
     let packed = packing::pack(&mut graph, &mut kernels, is_steady, &target);
     (checked(graph), kernels, packed)
@@ -151,19 +161,6 @@ fn to_kernels(graph: Graph, is_steady: &[bool], target: Target) -> (Graph, Kerne
 fn checked(graph: Graph) -> Graph {
     debug_assert_eq!(graph.verify(), Ok(()));
     graph
-}
-
-/// The tiles that cost next to no time. What they share, such as transposed weights, is alive
-/// throughout, so it is made again in each tile if that costs as little.
-fn with_free_tiles(ordered: Kernels, target: Target) -> Kernels {
-    let Some(tiled) = tile(&ordered, Goal::FREE, target) else { return ordered };
-    if crate::knob("NE", 0) == 1 {
-        return tiled;
-    } // KNOB
-    let cost = |step: &Kernels| Goal::FREE.cost(target.step_time(step), peak_bytes(step));
-    let peak = Some(peak_bytes(&tiled)).filter(|&peak| peak > target.profile.outer_bytes);
-    let evicted = peak.and_then(|peak| remat::evict(&tiled, peak / 4 * 3, target));
-    evicted.filter(|evicted| cost(evicted) < cost(&tiled)).unwrap_or(tiled)
 }
 
 /// With no budget, chains may raise the peak a little.
@@ -191,6 +188,11 @@ struct Candidate {
 }
 
 impl Candidate {
+    /// With no budget, the lower the better.
+    fn cost(&self) -> f64 {
+        Goal::CHEAP.cost(self.time, self.peak)
+    }
+
     /// Missing the limit by a tenth counts as much as taking half as long again.
     fn badness(&self, limit: usize) -> f64 {
         self.time * (self.peak as f64 / limit.max(1) as f64).max(1.0).powi(4)
@@ -202,8 +204,41 @@ impl Planner {
         Candidate { peak: peak_bytes(&kernels), time: self.target.step_time(&kernels), kernels }
     }
 
+    /// With no budget, only the savings that cost next to no time.
+    ///
+    /// Tiles that barely pay would be lost in a step that is a little larger, and its arena would jump.
+    /// So what they may save fades with what they gain, and nothing below that limit is tiled.
     fn unlimited(&self) -> Candidate {
-        self.candidate(with_free_tiles(self.ordered.clone(), self.target))
+        let tiled = |goal| tile(&self.ordered, goal, self.target).map(|step| self.candidate(step));
+        let whole = self.candidate(self.ordered.clone());
+        // The tiler judges each region by itself, and may give up while the whole step still gains.
+        let eager = Goal { price: Goal::CHEAP.price * 1.25, ..Goal::CHEAP };
+        let lowest = tiled(Goal::CHEAP).or_else(|| tiled(eager));
+        let Some(lowest) = lowest.filter(|lowest| lowest.cost() + LEAST_GAIN < whole.cost()) else {
+            return self.cheaply_evicted(whole, 0);
+        };
+        let saving = FIRST_SAVING * (FADE * (whole.cost() - lowest.cost())).exp();
+        let limit = (whole.peak as f64 / saving) as usize;
+        let needed =
+            tiled(Goal { limit: limit.max(lowest.peak), price: 3.0 * eager.price, ..eager });
+        self.cheaply_evicted(
+            needed.filter(|needed| needed.time <= lowest.time).unwrap_or(lowest),
+            limit,
+        )
+    }
+
+    /// It takes short steps, so that a step that is a little larger never loses much at once.
+    fn cheaply_evicted(&self, mut best: Candidate, floor: usize) -> Candidate {
+        for _ in 0..CHEAP_EVICTIONS {
+            let is_large = best.peak > floor.max(self.target.profile.outer_bytes);
+            let evicted =
+                is_large.then(|| remat::evict(&best.kernels, best.peak / 8 * 7, self.target));
+            match evicted.flatten().map(|step| self.candidate(step)) {
+                Some(evicted) if evicted.cost() + LEAST_GAIN < best.cost() => best = evicted,
+                _ => break,
+            }
+        }
+        best
     }
 
     /// The fastest kernels that keep at most `limit` bytes alive, or else the nearest to that.
@@ -218,7 +253,7 @@ impl Planner {
 
         // Recomputing first, and then tiling what that leaves at each layer. With the looser limit,
         // tiles have more to do, and less is computed again.
-        let local = tiled(ordered, Goal { most_sums: limit / 8, ..Goal::FREE });
+        let local = tiled(ordered, Goal { most_sums: limit / 8, ..Goal::CHEAP });
         let then_tiles = [limit, limit + limit / 2].into_iter().map_while(|loose| {
             let step = evicted(local.as_ref().unwrap_or(ordered), loose)?;
             let is_in_reach = peak_bytes(&step) <= loose + loose / 2;

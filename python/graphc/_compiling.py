@@ -22,13 +22,14 @@ def compile(
     budget: int | str | None = None,
     threads: int | None = None,
     keep_grads: bool = False,
+    winograd: bool = True,
 ) -> Compiled[P, R]: ...
 @overload
 def compile(
-    *, budget: int | str | None = None, threads: int | None = None, keep_grads: bool = False
+    *, budget: int | str | None = None, threads: int | None = None, keep_grads: bool = False, winograd: bool = True
 ) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
 def compile(
-    function: Any = None, /, *, budget: int | str | None = None, threads: int | None = None, keep_grads: bool = False
+    function: Any = None, /, *, budget: int | str | None = None, threads: int | None = None, keep_grads: bool = False, winograd: bool = True
 ) -> Any:
     """Runs a whole PyTorch step, with its backward passes and its optimizers, as one planned program.
 
@@ -41,10 +42,12 @@ def compile(
         threads: The most threads that it runs on. The default is `torch.get_num_threads()`.
         keep_grads: Whether `.grad` can be read after a step that has zeroed, filled and applied
             it. That keeps every gradient alive at once.
+        winograd: Whether 3 x 3 convolutions may use Winograd's method, which is faster and rounds a
+            few times as much.
     """
     _torch.require("`graphc.compile`", _torch.NEWEST)
     from graphc._compile.function import Compiled
 
     if function is None:
-        return lambda function: Compiled(function, budget, threads, keep_grads)
-    return Compiled(function, budget, threads, keep_grads)
+        return lambda function: Compiled(function, budget, threads, keep_grads, winograd)
+    return Compiled(function, budget, threads, keep_grads, winograd)

@@ -1,6 +1,7 @@
 //! Steps whose variables belong to a host, as PyTorch's tensors do. Only the Python package uses
 //! this, and it may change in any release.
 
+use graphc_compiler::emit::CodeCache;
 use graphc_compiler::{lower, pipeline};
 use graphc_ir::Graph;
 use graphc_ir::graph::Check;
@@ -41,9 +42,9 @@ pub fn graph(plan: &Plan) -> &Graph {
     plan.graph()
 }
 
-pub fn load(plan: &Plan) -> Result<Executable> {
+pub fn load(plan: &Plan, code: &mut CodeCache) -> Result<Executable> {
     plan.refuse_if_too_large()?;
-    plan.image()?.load().map_err(Error::emit)
+    plan.image_from(code)?.load().map_err(Error::emit)
 }
 
 pub fn profile(plan: &Plan, runs: &[Timings]) -> Result<Profile> {

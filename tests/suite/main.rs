@@ -6,6 +6,7 @@ mod command;
 mod diagnostics;
 mod distributed;
 mod export;
+mod kernels;
 mod library;
 mod loops;
 mod onnx;

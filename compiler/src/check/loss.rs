@@ -79,12 +79,7 @@ impl Checker<'_> {
         idle.retain(|&node| is_idle(node) && self.part(node) == Part::Term);
         if self.recording.is_some() {
             // A script also has teachers, and inputs that require a gradient.
-            idle.retain(|&term| {
-                self.blockage([term], |node| {
-                    flow.is_variable(node) && flow.is_optimized[node.index()]
-                })
-                .is_some()
-            });
+            idle.retain(|&term| self.blockage([term], |node| flow.is_trained(node)).is_some());
         }
         idle.sort_unstable();
         let Some(&term) = idle.first() else { return };

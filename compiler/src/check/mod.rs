@@ -182,11 +182,6 @@ impl Checker<'_> {
         self.told.contains(&(code, self.flow.span_at(site).stack))
     }
 
-    /// Whether some optimizer holds the node.
-    fn is_trained(&self, node: NodeId) -> bool {
-        self.flow.is_variable(node) && self.flow.is_optimized[node.index()]
-    }
-
     /// In the order of the statements, but in a recording what stops PyTorch comes first. A loop
     /// repeats a mistake, which is told once.
     fn finish(mut self) -> Vec<Diagnostic> {

@@ -71,7 +71,8 @@ impl Checker<'_> {
         follow(search, |edge| edge.flows || edge.flat);
         let (flat, unused): (Vec<_>, Vec<_>) = idle.iter().partition(|&&t| search.has_found(t));
         // A penalty on a ReLU network's slope is flat in the biases, and still trains the weights.
-        let is_idle = |&target: &NodeId| idle.len() == targets.len() || !self.is_trained(target);
+        let is_idle =
+            |&target: &NodeId| idle.len() == targets.len() || !self.flow.is_trained(target);
         if let Some(target) = flat.into_iter().find(is_idle) {
             let way: Vec<_> = search.way_back(target).collect();
             self.zero_derivative(pass, &way);

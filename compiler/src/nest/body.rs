@@ -285,7 +285,7 @@ fn displace(code: &mut Builder, from: Mem, indirect: Indirect, ty: Ty, values: &
     moved.at(from.offset)
 }
 
-pub fn clamp(code: &mut Builder, value: Areg, low: i64, high: i64) -> Areg {
+fn clamp(code: &mut Builder, value: Areg, low: i64, high: i64) -> Areg {
     let value = code.scalar(ScalarOp::Min, value, high);
     code.scalar(ScalarOp::Max, value, low)
 }

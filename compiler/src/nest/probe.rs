@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use graphc_runtime::{Buffer, OutOfMemory};
 
-use crate::Target;
 use crate::emit::Jitted;
 use crate::vector::{Builder, Format, Function, Ty, Width};
+use crate::{Emitter, Isa, Target};
 
 /// A function of one argument, an address that is a multiple of 64.
 pub struct Probe {
@@ -22,7 +22,11 @@ impl Probe {
     /// Nothing but independent multiply-adds of `f32`, for about a millisecond.
     pub fn arithmetic(target: &Target) -> Self {
         const ROUNDS: usize = 400_000;
-        let mut code = Builder::new(Format::new(target, Width::Wide(Ty::F32)));
+        // Cranelift's own loop stays far below the peak, so where the wide emitter can run, it measures
+        // that, and only the lanes of the target count.
+        let isa = if target.is_wide() { target.isa } else { target.isa.min(Isa::Avx2) };
+        let widest = Target { emitter: Emitter::Wide, isa, ..*target };
+        let mut code = Builder::new(Format::new(&widest, Width::Wide(Ty::F32)));
         let count = target.architecture.core().sums_in_flight() * 3 / 2;
         let (memory, lanes) = (code.argument(0), code.lanes());
         let bytes = lanes * Ty::F32.bytes();
@@ -44,7 +48,7 @@ impl Probe {
         Self {
             function: code.finish(),
             bytes: count * bytes,
-            work: (2 * lanes * count * ROUNDS) as u64,
+            work: (2 * target.vector_bytes() / Ty::F32.bytes() * count * ROUNDS) as u64,
         }
     }
 

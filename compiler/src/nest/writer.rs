@@ -101,9 +101,9 @@ impl Writer {
         });
     }
 
-    /// Runs `then` if the register holds 1, and not if it holds 0.
-    pub fn when(&mut self, condition: Areg, then: impl FnOnce(&mut Self)) {
-        self.code.begin_counted_loop(condition);
+    /// Runs `then` if `value` is in `0..bound`.
+    pub fn if_below(&mut self, value: Areg, bound: usize, then: impl FnOnce(&mut Self)) {
+        self.code.begin_if_below(value, bound);
         self.round(then);
     }
 

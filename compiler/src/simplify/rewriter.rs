@@ -1,17 +1,19 @@
 //! Builds a graph in which equal nodes are one node, applying every local rule on the way in.
 
+use std::hash::BuildHasher;
 use std::ops::Index;
 
 use graphc_ir::graph::{Class, Node, Op, OriginId};
 use graphc_ir::{DType, Graph, Scalar, TensorType, Value};
-use rustc_hash::FxHashMap;
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
 
 use crate::edit::rewrite;
 
 pub struct Rewriter<'a> {
     pub graph: &'a mut Graph,
-    /// Keyed by nodes whose origin is blanked, so that the first of equal nodes keeps its own.
-    known: &'a mut FxHashMap<Node, Value>,
+    /// Looked up by all of a node but its origin, so that the first of equal nodes keeps its own.
+    known: &'a mut HashTable<Value>,
     origin: OriginId,
 }
 
@@ -21,7 +23,7 @@ impl Rewriter<'_> {
         graph: Graph,
         mut replace: impl FnMut(&mut Rewriter, Value, Node) -> Value,
     ) -> Graph {
-        let mut known = FxHashMap::with_capacity_and_hasher(graph.len(), Default::default());
+        let mut known = HashTable::with_capacity(graph.len());
         rewrite(graph, |graph, old, node| {
             replace(&mut Rewriter { graph, known: &mut known, origin: node.origin }, old, node)
         })
@@ -59,10 +61,15 @@ impl Rewriter<'_> {
 
     /// The node as it is, with no rule applied.
     pub fn intern(&mut self, op: Op, operands: &[Value], ty: TensorType) -> Value {
-        let key = Node { op, operands: operands.into(), ty, origin: OriginId::new(0) };
-        let entry = self.known.entry(key);
-        *entry
-            .or_insert_with_key(|key| self.graph.push(Node { origin: self.origin, ..key.clone() }))
+        let hash = |node: &Node| FxBuildHasher.hash_one((&node.op, &node.operands, &node.ty));
+        let (node, graph) =
+            (Node { op, operands: operands.into(), ty, origin: self.origin }, &*self.graph);
+        let is_same = |&other: &Value| {
+            (&graph[other].op, &graph[other].operands, &graph[other].ty)
+                == (&node.op, &node.operands, &node.ty)
+        };
+        let entry = self.known.entry(hash(&node), is_same, |&other| hash(&graph[other]));
+        *entry.or_insert_with(|| self.graph.push(node)).get()
     }
 
     pub fn fill(&mut self, element: Scalar, shape: &[usize]) -> Value {

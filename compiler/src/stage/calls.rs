@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::progress::Progress;
 use super::usage::{Member, Usage, in_place, place_blocks, usage};
-use crate::cut::{Cuttable, Residence, Split};
+use crate::cut::{Cuttable, Residence, Split, restrict_both};
 use crate::form::{
     Arg, Buffer, BufferId, Call, Callee, Home, Nest, NestId, Operand, Run, Stage, Stages, Task,
     Work,
@@ -27,7 +27,9 @@ pub struct StageWriter {
 struct Draft<'a> {
     members: &'a [Member],
     split: Split,
+    /// Its number along the split, and along the cut across that.
     task: usize,
+    column: usize,
     /// Its own block of each buffer that lives only inside the chain.
     blocks: FxHashMap<BufferId, BufferId>,
     /// The working memory of its nests, once one wants any.
@@ -46,12 +48,13 @@ impl StageWriter {
     }
 
     pub fn add_alone(&mut self, whole: Cuttable, progress: &mut Progress) {
-        let (_, cut, split) = self.target.alone(&whole, |touch| progress.residence(touch));
-        let (member, total) = match cut {
-            Some(cut) => self.member(whole, cut, split.tasks, progress),
-            None => (Member { whole, cut, sums: Vec::new() }, None),
+        let (_, grid) = self.target.alone(&whole, |touch| progress.residence(touch));
+        let (member, total) = match grid.first() {
+            Some(&(cut, split)) => self.member(whole, cut, split.tasks, progress),
+            None => (Member { whole, cut: None, across: None, sums: Vec::new() }, None),
         };
-        self.add_chain(vec![member], split, progress);
+        let split = grid.first().map_or(Split::WHOLE, |&(_, split)| split);
+        self.add_chain(vec![Member { across: grid.get(1).copied(), ..member }], split, progress);
         if let Some(total) = total {
             self.add_alone(total, progress);
         }
@@ -66,7 +69,7 @@ impl StageWriter {
         progress: &mut Progress,
     ) -> (Member, Option<Cuttable>) {
         let (Some(nest), Some(_)) = (whole.kernel.nest(), whole.cuts[cut].partial_bytes) else {
-            return (Member { whole, cut: Some(cut), sums: Vec::new() }, None);
+            return (Member { whole, cut: Some(cut), across: None, sums: Vec::new() }, None);
         };
         let allocate = |bytes| {
             let buffer = self.add_buffer(Buffer::temporary(bytes, whole.kernel.value));
@@ -80,7 +83,7 @@ impl StageWriter {
             Cuttable::new(kernel, &self.stages.buffers, self.target)
         });
         // It has the same axes, and so the same cuts.
-        (Member { whole: partial, cut: Some(cut), sums }, Some(total))
+        (Member { whole: partial, cut: Some(cut), across: None, sums }, Some(total))
     }
 
     pub fn add_chain(&mut self, members: Vec<Member>, split: Split, progress: &mut Progress) {
@@ -119,9 +122,10 @@ impl StageWriter {
     ) -> (Vec<Task>, Option<BufferId>) {
         // The buffers inside the scratch buffer, each with its offset there.
         let (mut tasks, mut parts, mut end) = (Vec::with_capacity(split.tasks), Vec::new(), 0);
-        for task in 0..split.tasks {
+        let columns = members[0].across.map_or(1, |(_, across)| across.tasks);
+        for (task, column) in (0..split.tasks * columns).map(|n| (n / columns, n % columns)) {
             let mut draft =
-                Draft { members, split, task, blocks: Default::default(), working: None };
+                Draft { members, split, task, column, blocks: Default::default(), working: None };
             for &buffer in order {
                 if let Some((offset, bytes)) = usage[&buffer].block {
                     let value = self.stages.buffers[buffer.index()].value;
@@ -146,9 +150,8 @@ impl StageWriter {
     }
 
     fn task(&mut self, draft: &mut Draft) -> Task {
-        let Split { extent, block, .. } = draft.split;
-        let start = draft.task * draft.split.share();
-        let rows = draft.split.share().min(extent - start);
+        let (block, own) = (draft.split.block, draft.split.rows(draft.task));
+        let (start, rows) = (own.start, own.len());
         // With several blocks, each adds to the task's partial sums in turn.
         let resumes = rows > block;
         let (mut runs, mut calls) = (Vec::with_capacity(1), Vec::new());
@@ -180,7 +183,7 @@ impl StageWriter {
         rows: Range<usize>,
         resumes: bool,
     ) -> Call {
-        let Member { whole, cut, sums } = &draft.members[index];
+        let Member { whole, cut, across, sums } = &draft.members[index];
         let mut operands: Vec<Operand> = whole.kernel.args.iter().copied().map(operand).collect();
         let (nest, cut) = match (&whole.kernel.work, *cut) {
             (Work::Nest(nest), Some(cut)) => (nest, &whole.cuts[cut]),
@@ -199,7 +202,14 @@ impl StageWriter {
         };
         let block = draft.split.block;
         let held = |buffer| draft.blocks.contains_key(&buffer).then_some(block);
-        let (mut nest, places) = cut.restrict(nest, &whole.kernel.args, rows, held);
+        let (mut nest, places) = match *across {
+            None => cut.restrict(nest, &whole.kernel.args, rows, held),
+            Some((other, split)) => restrict_both(
+                nest,
+                &whole.kernel.args,
+                [(cut, rows), (&whole.cuts[other], split.rows(draft.column))],
+            ),
+        };
         for (operand, (offset, step)) in operands.iter_mut().zip(places) {
             let buffer = operand.buffer.map(|whole| *draft.blocks.get(&whole).unwrap_or(&whole));
             *operand = Operand { buffer, offset, stride: step * block as i64 };

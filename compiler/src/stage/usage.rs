@@ -13,12 +13,16 @@ pub struct Member {
     pub whole: Cuttable,
     /// The number of its cut, unless it runs whole.
     pub cut: Option<usize>,
+    /// A further cut, along which each task of the first is split again.
+    pub across: Option<(usize, Split)>,
     pub sums: Vec<Sums>,
 }
 
 impl Member {
     pub fn step(&self, touch: usize) -> Option<Move> {
-        self.cut.map(|cut| self.whole.cuts[cut].moves[touch])
+        self.cut.map(|cut| {
+            if self.across.is_some() { Move::Other } else { self.whole.cuts[cut].moves[touch] }
+        })
     }
 }
 

@@ -48,14 +48,15 @@ impl Builder {
         assert!(count > 0, "a loop runs at least once");
         self.loops.push(count);
         if count > 1 {
-            self.push(Inst::Loop { count: Integer::Constant(count as i64) });
+            self.push(Inst::Loop { count });
         }
     }
 
-    /// Opens a loop that runs as often as a register says, perhaps never.
-    pub fn begin_counted_loop(&mut self, count: Areg) {
+    /// Opens a loop that runs once if `value` is in `0..bound`, and otherwise never.
+    pub fn begin_if_below(&mut self, value: Areg, bound: usize) {
+        let bound = self.short(Integer::Constant(bound as i64));
         self.loops.push(usize::MAX);
-        self.push(Inst::Loop { count: count.into() });
+        self.push(Inst::IfBelow { value, bound });
     }
 
     pub fn end_loop(&mut self) {

@@ -107,6 +107,12 @@ impl Format {
         self.is_wide() && self.isa == Isa::Avx512
     }
 
+    /// Whether a multiply-add destroys its first factor, as Cranelift's does on x86. Reading that
+    /// again for each sum is then quicker than copying it, and the sums move from register to register.
+    pub fn overwrites_factor(self) -> bool {
+        self.architecture == Architecture::X86 && self.has_fma() && !self.is_wide()
+    }
+
     /// Whether `a * b + c` is rounded once. It never depends on the width.
     pub fn has_fma(self) -> bool {
         self.isa != Isa::Portable || self.architecture != Architecture::X86
@@ -251,10 +257,14 @@ pub enum Op {
 /// `count` is how many lanes, from the first, touch memory. A load makes the others zero.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Inst {
-    /// Runs what lies before the matching `End` `count` times: a constant of at least 2, or a
-    /// register, which may hold 0.
+    /// Runs what lies before the matching `End` `count` times, which is at least 2.
     Loop {
-        count: Integer,
+        count: usize,
+    },
+    /// Runs it once if `value`, without its sign, is less than `bound`.
+    IfBelow {
+        value: Areg,
+        bound: Integer,
     },
     End,
 

@@ -44,10 +44,10 @@ impl Inst {
             | Self::Prefetch { at, .. } => SmallVec::from_slice(&[at.base]),
             Self::LoadBlocks { ref from, .. } => from.iter().map(|at| at.base).collect(),
             Self::Splat { from, .. } => SmallVec::from_slice(&[from]),
-            Self::SetInteger { value, .. } | Self::Loop { count: value } => {
-                register(value).into_iter().collect()
+            Self::SetInteger { value, .. } => register(value).into_iter().collect(),
+            Self::Scalar { left, right, .. } | Self::IfBelow { value: left, bound: right } => {
+                register(right).into_iter().chain([left]).collect()
             }
-            Self::Scalar { left, right, .. } => register(right).into_iter().chain([left]).collect(),
             _ => SmallVec::new(),
         }
     }

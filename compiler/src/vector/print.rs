@@ -29,7 +29,7 @@ impl fmt::Display for Function {
         for inst in &self.body {
             depth -= usize::from(*inst == Inst::End);
             writeln!(f, "{:indent$}{}", "", self.show(inst), indent = 2 * depth)?;
-            depth += usize::from(matches!(inst, Inst::Loop { .. }));
+            depth += usize::from(matches!(inst, Inst::Loop { .. } | Inst::IfBelow { .. }));
         }
         Ok(())
     }
@@ -47,6 +47,7 @@ impl Function {
         };
         match inst {
             Inst::Loop { count } => format!("loop {count}"),
+            Inst::IfBelow { value, bound } => format!("if {value} below {bound}"),
             Inst::End => "end".into(),
             Inst::Compute { dst, op: Op::Shuffle(sources), operands } => {
                 let sources = &sources[..self.format.lanes()];

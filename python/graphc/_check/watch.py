@@ -172,11 +172,9 @@ class Watch:
         errors = sum(found.severity == "error" for found in report.diagnostics)
         counts = f"{_count(errors, 'error')} and {_count(len(report.diagnostics) - errors, 'warning')}"
         passes = _count(log.passes, "backward pass", "es")
-        if not log.passes:
-            lines = ["It never trained: there was no `backward` or `autograd.grad`, so no gradient was checked."]
-            lines += [f"Found {counts}."] if report.diagnostics else []
-        elif not log.updates:
-            lines = [f"It never trained: there was no update of a parameter in {passes}."]
+        if not (log.passes and log.updates):
+            no_pass = "`backward` or `autograd.grad`, so no gradient was checked"
+            lines = [f"It never trained: there was no {f'update of a parameter in {passes}' if log.passes else no_pass}."]
             lines += [f"Found {counts}."] if report.diagnostics else []
         else:
             found = counts if report.diagnostics or log.gap else "no mistakes"

@@ -39,14 +39,14 @@ class Compiled(Generic[P, R]):
     __wrapped__: Callable[P, R]
 
     def __init__(
-        self, function: Callable[P, R], budget: int | str | None, threads: int | None, keep_grads: bool
+        self, function: Callable[P, R], budget: int | str | None, threads: int | None, keep_grads: bool, winograd: bool
     ) -> None:
         if not callable(function):
             raise Error(f"`graphc.compile` needs a function, but was given a `{type(function).__name__}`")
         if threads is not None and not (isinstance(threads, int) and 1 <= threads <= _MOST_THREADS):
             raise Error(f"`threads` must be from 1 to {_MOST_THREADS}, not {threads!r}")
         functools.update_wrapper(self, function, updated=())
-        self._options = (None if budget is None else _native.parse_bytes(str(budget)), threads, keep_grads)
+        self._options = (None if budget is None else _native.parse_bytes(str(budget)), threads, keep_grads, winograd)
         self._steps: Steps | None = None
         self._habits = Habits()
         #: The one that was used last comes first.
@@ -129,8 +129,8 @@ class Compiled(Generic[P, R]):
             self._variants = [variant, *(each for each in self._variants if each is not variant)][:KEPT_TRACES]
 
     def _trace(self, root: list[Any]) -> Tracing:
-        budget, threads, keep_grads = self._options
-        self._steps = self._steps or Steps(threads or min(torch.get_num_threads(), _MOST_THREADS), budget)
+        budget, threads, keep_grads, winograd = self._options
+        self._steps = self._steps or Steps(threads or min(torch.get_num_threads(), _MOST_THREADS), budget, winograd)
         reason = self._reason(root)
         traced = trace_call(self.__wrapped__, root, self._habits, self._steps, keep_grads)
         variant = traced.variant

@@ -9,8 +9,8 @@ _KEPT = {False: 8, True: 32}
 
 
 class Steps:
-    def __init__(self, threads: int, budget: int | None) -> None:
-        self._machine = _native.Machine(threads, budget)
+    def __init__(self, threads: int, budget: int | None, winograd: bool) -> None:
+        self._machine = _native.Machine(threads, budget, winograd)
         self._known: dict[bool, list[tuple[_native.Program, list[str], _native.Step]]] = {False: [], True: []}
 
     def compiled(self, program: _native.Program, carried: list[str], outputs_only: bool = False) -> _native.Step:

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
+use graphc_compiler::emit::CodeCache;
 use graphc_compiler::{Isa, Target, pipeline};
 use graphc_runtime::{Buffer, Pool};
 use pyo3::prelude::*;
@@ -12,16 +13,22 @@ use crate::error::raise;
 pub struct Machine {
     pub options: pipeline::Options,
     pub arena: Mutex<Buffer>,
+    pub code: Mutex<CodeCache>,
     pub pool: Arc<Mutex<Pool>>,
 }
 
 #[pymethods]
 impl Machine {
     #[new]
-    fn new(threads: usize, budget: Option<usize>) -> PyResult<Self> {
-        let target = Target::new(Isa::detect(), threads);
+    fn new(threads: usize, budget: Option<usize>, winograd: bool) -> PyResult<Self> {
+        let target = Target { winograd, ..Target::new(Isa::detect(), threads) };
         let options = pipeline::Options { budget, ..pipeline::Options::new(target) };
-        Ok(Self { options, arena: Mutex::default(), pool: shared_pool(threads)? })
+        Ok(Self {
+            options,
+            arena: Mutex::default(),
+            code: Mutex::default(),
+            pool: shared_pool(threads)?,
+        })
     }
 }
 

@@ -6,7 +6,7 @@ use graphc_compiler::lower::{self, Sharing};
 use graphc_ir::Graph;
 use pyo3::prelude::*;
 
-use super::machine::Machine;
+use super::machine::{Machine, locked};
 use super::step::Step;
 use crate::check::findings::{Finding, Findings};
 use crate::error::raise;
@@ -58,7 +58,7 @@ impl Program {
                 options.budget = None;
             }
             let plan = hosted::plan(&self.0, lowering, lowered, &options)?;
-            Ok::<_, graphc::Error>((hosted::load(&plan)?, plan))
+            Ok::<_, graphc::Error>((hosted::load(&plan, &mut locked(&machine.get().code))?, plan))
         };
         let (executable, plan) = py.detach(compile).map_err(raise)?;
         Ok(Step::new(plan, executable, machine))

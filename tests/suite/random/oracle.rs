@@ -1,7 +1,7 @@
 //! Compares a compiled program, in the poisoning mode, with the interpreter.
 
 use graphc::ndarray::ArrayD;
-use graphc::{Builder, DType, Data, ErrorKind, Isa, Model, Program, Warnings};
+use graphc::{Builder, DType, Data, Emitter, ErrorKind, Isa, Model, Program, Warnings};
 
 const STEPS: usize = 2;
 
@@ -16,6 +16,7 @@ pub enum Verdict {
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     isa: Isa,
+    is_cranelift_alone: bool,
     threads: usize,
     /// As a share of the arena that there is without one.
     budget: Option<f64>,
@@ -31,7 +32,9 @@ impl Settings {
         Self {
             budget: [None, Some(0.3), Some(0.95), Some(0.8), Some(0.6)][draw(0, 5)],
             isa: isas[draw(1, isas.len())],
-            threads: [1, 2, 2, 3, 5][draw(2, 5)],
+            is_cranelift_alone: seed % 4 == 2,
+            // With eight, a kernel is split along two axes.
+            threads: if seed % 7 == 5 { 8 } else { [1, 2, 2, 3, 5][draw(2, 5)] },
             has_tiny_caches: draw(3, 3) > 0,
         }
     }
@@ -128,6 +131,8 @@ fn distance(left: &ArrayD<f64>, right: &ArrayD<f64>) -> f64 {
 fn compiled(program: &Program, settings: Settings) -> graphc::Result<Results> {
     let compiler = || {
         let builder = Model::builder().isa(settings.isa).threads(settings.threads);
+        let builder =
+            if settings.is_cranelift_alone { builder.emitter(Emitter::Cranelift) } else { builder };
         if settings.has_tiny_caches { builder.tiny_caches() } else { builder }
     };
     let Some(share) = settings.budget else { return run(compiler().poison(true), program, None) };

@@ -156,6 +156,11 @@ impl<'a> History<'a> {
         (0..self.variable_count).map(NodeId::new)
     }
 
+    /// Whether some optimizer holds the node.
+    pub fn is_trained(&self, node: NodeId) -> bool {
+        self.is_variable(node) && self.is_optimized[node.index()]
+    }
+
     pub fn is_variable(&self, node: NodeId) -> bool {
         node.index() < self.variable_count
     }

@@ -62,14 +62,15 @@ pub(super) struct Translator<'a> {
     library_frame: Option<StackSlot>,
     vectors: Vec<Binding>,
     addresses: Vec<Variable>,
-    /// The first block of each open loop, the block after it, and its counter.
-    loops: Vec<(Block, Block, Variable)>,
+    /// The block after each open loop and, if it repeats, its first block and its counter.
+    loops: Vec<(Block, Option<(Block, Variable)>)>,
 }
 
 impl Translator<'_> {
     fn instruction(&mut self, inst: &Inst) {
         match *inst {
             Inst::Loop { count } => self.begin_loop(count),
+            Inst::IfBelow { value, bound } => self.begin_if_below(value, bound),
             Inst::End => self.end_loop(),
             Inst::Compute { dst, op, ref operands } => {
                 let value = self.compute(self.function.ty(dst), op, operands);
@@ -135,25 +136,46 @@ impl Translator<'_> {
         }
     }
 
-    fn begin_loop(&mut self, count: Integer) {
-        let (head, after) = (self.b.create_block(), self.b.create_block());
-        let (counter, rounds) = (self.b.declare_var(types::I64), self.integer(count));
-        self.b.def_var(counter, rounds);
-        match count {
-            Integer::Constant(_) => self.b.ins().jump(head, &[]),
-            Integer::Register(_) => self.b.ins().brif(rounds, head, &[], after, &[]),
-        };
+    /// The test comes first. What a round computes then has one user, the next round, and only such
+    /// an instruction can take in the loads that it reads.
+    fn begin_loop(&mut self, count: usize) {
+        let (head, counter) = (self.b.create_block(), self.b.declare_var(types::I64));
+        let count = self.b.ins().iconst(types::I64, count as i64);
+        self.b.def_var(counter, count);
+        self.b.ins().jump(head, &[]);
         self.b.switch_to_block(head);
-        self.loops.push((head, after, counter));
+        let left = self.b.use_var(counter);
+        let after = self.enter_if(left);
+        self.loops.push((after, Some((head, counter))));
+    }
+
+    fn begin_if_below(&mut self, value: Areg, bound: Integer) {
+        let (value, bound) = (self.address(value), self.integer(bound));
+        let is_below = self.b.ins().icmp(IntCC::UnsignedLessThan, value, bound);
+        let after = self.enter_if(is_below);
+        self.loops.push((after, None));
+    }
+
+    /// Gives the block that is taken otherwise.
+    fn enter_if(&mut self, condition: Value) -> Block {
+        let (body, after) = (self.b.create_block(), self.b.create_block());
+        self.b.ins().brif(condition, body, &[], after, &[]);
+        self.b.seal_block(body);
+        self.b.switch_to_block(body);
+        after
     }
 
     fn end_loop(&mut self) {
-        let (head, after, counter) = self.loops.pop().expect("a loop is open");
-        let before = self.b.use_var(counter);
-        let left = self.b.ins().iadd_imm_s(before, -1);
-        self.b.def_var(counter, left);
-        self.b.ins().brif(left, head, &[], after, &[]);
-        self.b.seal_block(head);
+        let (after, repetition) = self.loops.pop().expect("a loop is open");
+        if let Some((head, counter)) = repetition {
+            let before = self.b.use_var(counter);
+            let left = self.b.ins().iadd_imm_s(before, -1);
+            self.b.def_var(counter, left);
+            self.b.ins().jump(head, &[]);
+            self.b.seal_block(head);
+        } else {
+            self.b.ins().jump(after, &[]);
+        }
         self.b.seal_block(after);
         self.b.switch_to_block(after);
     }

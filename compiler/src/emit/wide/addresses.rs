@@ -4,28 +4,39 @@ use iced_x86::{Code as X, OpKind, Register as R};
 
 use super::Emitter;
 use super::assembler::{Memory, Operand, asm, long};
-use super::lifetimes::Value;
 use super::memory::narrowed;
 use crate::vector::{Areg, Integer, Mem, ScalarOp, Vreg};
 
 impl Emitter<'_> {
-    pub(super) fn begin_loop(&mut self, count: Integer) {
+    pub(super) fn begin_loop(&mut self, count: usize) {
         let body = &self.lifetimes.loops[&self.position];
-        self.set(body.counter, count);
+        let counter = self.write(body.counter.expect("a loop counts"));
+        self.set_constant(counter, count as i64);
         self.enter(body);
-        // The registers are now as each round leaves them, so a loop that never runs can jump there.
-        let skip = matches!(count, Integer::Register(_)).then(|| {
-            asm!(self, X::Cmp_rm64_imm32, self.source(body.counter), long(0));
-            self.out.jump_forward(X::Je_rel32_64)
-        });
-        self.skips.push(skip);
+    }
+
+    pub(super) fn begin_if_below(&mut self, value: Areg, bound: Integer) {
+        let value = self.read(self.lifetimes.address(value));
+        match bound {
+            Integer::Constant(bound) => asm!(self, X::Cmp_rm64_imm32, value, long(bound)),
+            Integer::Register(bound) => {
+                asm!(self, X::Cmp_r64_rm64, value, self.source(self.lifetimes.address(bound)))
+            }
+        }
+        self.end_instruction();
+        // This only moves values, which keeps the flags. It leaves them as the body's end will.
+        self.enter(&self.lifetimes.loops[&self.position]);
+        self.skips.push(self.out.jump_forward(X::Jae_rel32_64));
     }
 
     pub(super) fn end_loop(&mut self) {
         let (body, label) = self.end_round();
-        asm!(self, X::Dec_rm64, self.source(body.counter));
-        self.out.jump_to(X::Jne_rel32_64, label);
-        self.skips.pop().flatten().into_iter().for_each(|skip| self.out.land(skip));
+        if let Some(counter) = body.counter {
+            asm!(self, X::Dec_rm64, self.source(counter));
+            self.out.jump_to(X::Jne_rel32_64, label);
+        } else {
+            self.out.land(self.skips.pop().expect("a condition is open"));
+        }
         self.leave(body);
     }
 
@@ -44,10 +55,7 @@ impl Emitter<'_> {
     }
 
     pub(super) fn set_integer(&mut self, dst: Areg, value: Integer) {
-        self.set(self.lifetimes.address(dst), value);
-    }
-
-    fn set(&mut self, dst: Value, value: Integer) {
+        let dst = self.lifetimes.address(dst);
         match value {
             Integer::Register(from) => _ = self.write_over(dst, self.lifetimes.address(from)),
             Integer::Constant(value) => {
@@ -65,6 +73,9 @@ impl Emitter<'_> {
                     .update_in_memory(dst)
                     .map_or_else(|| self.write_over(dst, dst).into(), Operand::from);
                 return asm!(self, X::Add_rm64_imm32, place, long(by));
+            }
+            (ScalarOp::Add, Integer::Constant(by)) => {
+                return asm!(self, X::Add_rm64_imm32, self.write_over(dst, left), long(by));
             }
             (ScalarOp::ShiftRight, Integer::Constant(by)) => {
                 return asm!(self, X::Shr_rm64_imm8, self.write_over(dst, left), by as u8);

@@ -38,7 +38,8 @@ pub struct Life {
 pub struct Loop {
     pub start: usize,
     pub end: usize,
-    pub counter: Value,
+    /// `None` if it runs at most once.
+    pub counter: Option<Value>,
     pub is_innermost: bool,
 }
 
@@ -92,7 +93,7 @@ impl Lifetimes {
             }
             this.uses.push(uses);
             match inst {
-                Inst::Loop { .. } => open.push(position),
+                Inst::Loop { .. } | Inst::IfBelow { .. } => open.push(position),
                 Inst::End => {
                     let start = open.pop().expect("a loop is open");
                     this.loops.entry(start).and_modify(|ended| ended.end = position);
@@ -156,9 +157,11 @@ impl Lifetimes {
                         .iter()
                         .for_each(|read| self.lives[read.index()].folded = waiting.remove(read));
                 }
-                Inst::Loop { .. } | Inst::End | Inst::Store { .. } | Inst::Scatter { .. } => {
-                    waiting.clear()
-                }
+                Inst::Loop { .. }
+                | Inst::IfBelow { .. }
+                | Inst::End
+                | Inst::Store { .. }
+                | Inst::Scatter { .. } => waiting.clear(),
                 _ => waiting.retain(|_, (from, _)| Some(from.base) != inst.address_written()),
             }
         }
@@ -185,15 +188,17 @@ impl Lifetimes {
         uses.extend(inst.address_written().map(|dst| (self.address(dst), true)));
         match inst {
             Inst::Argument { .. } => uses.push((self.arguments, false)),
-            Inst::Loop { .. } => {
-                let counter = self.add(Class::Address, None);
+            Inst::Loop { .. } | Inst::IfBelow { .. } => {
+                let repeats = matches!(inst, Inst::Loop { .. });
+                let counter = repeats.then(|| self.add(Class::Address, None));
                 self.loops.insert(
                     position,
-                    Loop { start: position, end: 0, counter, is_innermost: true },
+                    Loop { start: position, end: 0, counter, is_innermost: repeats },
                 );
-                uses.push((counter, true));
+                uses.extend(counter.map(|counter| (counter, true)));
             }
-            Inst::End => uses.push((self.loops[&open[open.len() - 1]].counter, true)),
+            Inst::End => uses
+                .extend(self.loops[&open[open.len() - 1]].counter.map(|counter| (counter, true))),
             _ => {}
         }
         if let Some(count) = masked_lanes(function, inst) {

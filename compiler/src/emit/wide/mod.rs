@@ -56,14 +56,15 @@ struct Emitter<'a> {
     position: usize,
     /// The calls of the stub that leads to the runtime's math.
     library_calls: Vec<assembler::Forward>,
-    /// For each open loop that may never run, the jump over it.
-    skips: Vec<Option<assembler::Forward>>,
+    /// For each open condition, the jump over its body.
+    skips: Vec<assembler::Forward>,
 }
 
 impl Emitter<'_> {
     fn instruction(&mut self, inst: &Inst) {
         match *inst {
             Inst::Loop { count } => self.begin_loop(count),
+            Inst::IfBelow { value, bound } => self.begin_if_below(value, bound),
             Inst::End => self.end_loop(),
             Inst::Compute { dst, op, ref operands } => self.compute(dst, op, operands),
             Inst::Library { dst, function, mask, operands } => {

@@ -24,6 +24,6 @@ use crate::Target;
 use crate::edit::remove_dead;
 
 /// The recomputation that pays at any budget. Gives `fuse` a policy for each value.
-pub fn free_savings(graph: Graph, target: Target) -> (Graph, Vec<Policy>) {
+pub fn always(graph: Graph, target: Target) -> (Graph, Vec<Policy>) {
     inline::choose(remove_dead(expanded::repeat(graph)), target)
 }

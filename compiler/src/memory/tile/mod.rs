@@ -24,14 +24,15 @@ use crate::Target;
 use crate::form::Kernels;
 
 const ROUNDS: usize = 5;
-/// The numbers of tiles that are weighed.
-const COUNTS: [usize; 16] = [2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024];
+/// A tile of each size that is weighed has about this share of the rows of the one before.
+const FINER: f64 = std::f64::consts::FRAC_1_SQRT_2;
+const SIZES: i32 = 20;
 /// The most kernels that tiling may add to a step, since each has to be planned and called.
 const MOST_ADDED: usize = 24_000;
 /// With no budget, halving the live bytes is worth 8% of the time of the kernels that do it.
-const FREE_PRICE: f64 = 0.12;
+const DEFAULT_PRICE: f64 = 0.12;
 /// A smaller gain is within the error of the estimates.
-const LEAST_GAIN: f64 = 0.002;
+pub const LEAST_GAIN: f64 = 0.002;
 
 /// What tiling is for.
 #[derive(Clone, Copy)]
@@ -46,11 +47,11 @@ pub struct Goal {
 
 impl Goal {
     /// Takes the savings that cost next to no time.
-    pub const FREE: Self = Self { limit: 0, price: FREE_PRICE, most_sums: usize::MAX };
+    pub const CHEAP: Self = Self { limit: 0, price: DEFAULT_PRICE, most_sums: usize::MAX };
 
     /// Gets under `limit` at almost any cost.
     pub fn under(limit: usize) -> Self {
-        Self { limit, price: 2.0, ..Self::FREE }
+        Self { limit, price: 2.0, ..Self::CHEAP }
     }
 
     /// The logarithm of what is minimized.
@@ -62,9 +63,6 @@ impl Goal {
 /// `None` if no tiling serves the goal.
 pub fn tile(step: &Kernels, goal: Goal, target: Target) -> Option<Kernels> {
     let mut tiled: Option<Kernels> = None;
-    if crate::knob("NT", 0) == 1 {
-        return None;
-    } // KNOB
     for _ in 0..ROUNDS {
         let latest = tiled.as_ref().unwrap_or(step);
         let survey = Survey::new(latest, target);
@@ -109,11 +107,17 @@ fn best_size(survey: &Survey, region: &Region, goal: Goal, room: usize) -> Optio
     let (bytes, threads) = (region.bytes(survey), survey.target.threads);
     let cost = |live: usize, tiles: usize| goal.cost(region.time(survey, tiles), live);
     let untiled = cost(bytes.untiled, 1);
-    let mut sizes = Vec::from(COUNTS.map(|count| {
-        let size = region.units.div_ceil(count).next_multiple_of(region.granule);
+    let size = |finer: i32| {
+        let size = (region.units as f64 * FINER.powi(finer) - 1e-6).ceil() as usize;
+        // Equal tiles need no more time than any others, but the first size is a step of its own.
+        let size =
+            if finer > 1 { region.units.div_ceil(region.units.div_ceil(size)) } else { size };
+        let size = size.next_multiple_of(region.granule);
         // A tile of three images would leave one of two threads idle half the time.
         if size > threads { size.next_multiple_of(threads) } else { size }
-    }));
+    };
+    // Of sizes that are equally good, the largest is last and wins.
+    let mut sizes: Vec<usize> = (1..=SIZES).rev().map(size).collect();
     sizes.dedup();
     sizes.retain(|&size| size < region.units && region.added_kernels(size) <= room);
     let gains = sizes.into_iter().filter_map(|size| {

@@ -10,10 +10,9 @@ use graphc_ir::types::Axes;
 use crate::Profile;
 use crate::form::{Access, ExprKind, Indirect, Mode, Nest, Reach};
 use crate::nest::analysis;
-use crate::nest::body::clamp;
 use crate::nest::writer::{Motion, Writer};
 use crate::target::LINE_BYTES;
-use crate::vector::{Areg, Builder, Cache, ScalarOp};
+use crate::vector::{Areg, Cache, ScalarOp};
 
 /// About how many lines are on their way at once, and the most that are fetched of one row.
 const IN_FLIGHT: usize = 64;
@@ -61,13 +60,12 @@ impl<'a> Lookup<'a> {
             && self.row_bytes.saturating_mul(self.indirect.extent) > 2 * profile.near_bytes
     }
 
-    /// The row of the round that is `ahead` further along `axis`.
-    fn row(&self, writer: &mut Writer, axis: usize, ahead: usize) -> Areg {
+    /// The index of the round that is `ahead` further along `axis`.
+    fn index(&self, writer: &mut Writer, axis: usize, ahead: usize) -> Areg {
         let stride = self.index.strides.get(axis).map_or(0, |&stride| stride as i64);
         let at =
             writer.pointer(self.index.arg).plus(ahead as i64 * stride * size_of::<i64>() as i64);
-        let index = writer.code.load_integer(at);
-        clamp(&mut writer.code, index, 0, self.indirect.extent as i64 - 1)
+        writer.code.load_integer(at)
     }
 
     fn lines(&self) -> usize {
@@ -77,8 +75,9 @@ impl<'a> Lookup<'a> {
         .min(MOST_LINES)
     }
 
+    /// The address need not be valid, so the index is not clamped.
     fn fetch(&self, writer: &mut Writer, axis: usize, ahead: usize) {
-        let (row, first) = (self.row(writer, axis, ahead), writer.pointer(self.access.arg));
+        let (row, first) = (self.index(writer, axis, ahead), writer.pointer(self.access.arg));
         let [per_row, per_round] = [self.indirect.stride, self.access.strides[axis]]
             .map(|stride| stride as i64 * self.element_bytes as i64);
         let start = writer.code.scalar(ScalarOp::Mul, row, per_row);
@@ -164,17 +163,15 @@ impl<'a> Lookups<'a> {
         then: impl FnOnce(&mut Writer),
     ) {
         let Some((lookup, rows)) = &self.kept else { return then(writer) };
-        let row = lookup.row(writer, axis, ahead);
-        let is_kept = is_within(&mut writer.code, row, rows);
-        writer.when(is_kept, then);
+        let (mut index, code) = (lookup.index(writer, axis, ahead), &mut writer.code);
+        // An index beyond the table counts as its nearest row.
+        if rows.start == 0 {
+            index = code.scalar(ScalarOp::Max, index, 0);
+        }
+        if rows.end == lookup.indirect.extent {
+            index = code.scalar(ScalarOp::Min, index, rows.end as i64 - 1);
+        }
+        code.advance(index, -(rows.start as i64));
+        writer.if_below(index, rows.len(), then);
     }
-}
-
-/// 1 or 0: whether both distances to the ends are negative.
-fn is_within(code: &mut Builder, row: Areg, rows: &Range<usize>) -> Areg {
-    let before = code.scalar(ScalarOp::Mul, row, -1);
-    code.advance(before, rows.start as i64 - 1);
-    let after = code.scalar(ScalarOp::Add, row, -(rows.end as i64));
-    let larger = code.scalar(ScalarOp::Max, before, after);
-    code.scalar(ScalarOp::ShiftRight, larger, 63)
 }

@@ -61,8 +61,7 @@ pub struct Plan {
 impl Shape<'_> {
     /// A panel's share of the first level. Wider vectors need more for a useful depth.
     fn panel_room(&self) -> usize {
-        self.profile.first_bytes / 4
-            * if self.format.is_avx512() { crate::knob("PR", 3) } else { 2 }
+        self.profile.first_bytes / 4 * if self.format.is_avx512() { 3 } else { 2 }
     }
 
     /// Sums that only wait for their epilogue stay in the first level.
@@ -72,13 +71,13 @@ impl Shape<'_> {
 
     /// Those that wait between blocks of depth spill into the second.
     fn waiting_room(&self) -> usize {
-        self.profile.first_bytes / 2 * crate::knob("WR", 3)
+        self.profile.first_bytes / 2 * 3
     }
 
     /// The sums of a gathered block take a quarter of the result's size, within these bounds.
     fn gathered_room(&self) -> usize {
         let (near, result) = (self.profile.near_bytes, self.points(self.free()) * self.ty.bytes());
-        (result / 4).clamp(near / 16 * crate::knob("GL", 5), crate::knob("GH", 64) * near / 16)
+        (result / 4).clamp(near / 16 * 5, 4 * near)
     }
 
     /// Lines a large power of two apart share their sets, so only those within this span stay cached.
@@ -178,7 +177,12 @@ impl Plan {
         let (sums, inner) = (self.sums(shape), self.inner_axis());
         let unit = if inner == self.vector { shape.format.lanes() } else { 1 };
         let steps = shape.extents[inner].div_ceil(unit);
-        let terms = if shape.format.is_wide() { LOOP_TERMS } else { LOOP_TERMS / 4 };
+        let terms = match shape.format {
+            format if format.is_wide() => LOOP_TERMS,
+            // Each round ends by moving the sums back to their own registers.
+            format if format.overwrites_factor() => LOOP_TERMS * 3 / 2,
+            _ => LOOP_TERMS * 3 / 4,
+        };
         let unrolled = even_part(steps, (terms / sums).min(8));
         let unrolled = if steps < 2 * unrolled { steps } else { unrolled };
         self.tile[inner] = shape.extents[inner].min(unrolled * unit);
@@ -291,7 +295,7 @@ impl Plan {
             && analysis::accesses(nest).all(|(access, _)| runs_along(access))
             && !contains(analysis::sequential_axes(nest, shape.ty), self.vector);
         let cuts_depth = self.cuts_depth(shape);
-        if in_lanes && !cuts_depth && analysis::size(nest) <= crate::knob("SE", SHORT_EPILOGUE) {
+        if in_lanes && !cuts_depth && analysis::size(nest) <= SHORT_EPILOGUE {
             return;
         }
         let axes: Axes<usize> = self.row_axes.iter().chain(&self.panel_axes).copied().collect();

@@ -57,7 +57,8 @@ impl RegisterTile {
         let mut edges = [edge(Some(vector), lanes), edge(rows[0], 1), edge(rows[1], 1)];
         let model = Model::new(shape, vector, resident, rows[0]);
         let room = shape.format.registers() - 2;
-        let widest = if shape.is_free(vector) { edges[0].extent.min(8) } else { 1 };
+        let most_vectors = if shape.format.overwrites_factor() { 2 } else { 8 };
+        let widest = if shape.is_free(vector) { edges[0].extent.min(most_vectors) } else { 1 };
         let mut best: Option<(f64, [usize; 3])> = None;
         for wide in 1..=widest {
             for first in (1..=edges[1].extent.min(room / wide)).rev() {
@@ -151,8 +152,9 @@ impl Model {
         let unit = if shape.is_free(vector) { 1 } else { format.lanes() };
         Self {
             core,
-            // Without a fused instruction, the product needs a register of its own.
-            registers: format.registers() - usize::from(!format.has_fma()),
+            // Unless it is added in place, the product needs a register of its own.
+            registers: format.registers()
+                - usize::from(!format.has_fma() || format.overwrites_factor()),
             folds_loads: format.architecture == Architecture::X86,
             folds_broadcasts: format.is_avx512(),
             load,

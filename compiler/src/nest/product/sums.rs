@@ -84,9 +84,12 @@ impl Product<'_> {
             for other in own().map(|term| term.factors[held]) {
                 registers.entry(other).or_insert_with(|| self.read(writer, held, other));
             }
-            let passing = self.read(writer, 1 - held, factor);
-            for term in own() {
-                writer.code.accumulate(term.sum, registers[&term.factors[held]], passing);
+            let mut passing = self.read(writer, 1 - held, factor);
+            for (index, term) in own().enumerate() {
+                if index > 0 && self.shape.format.overwrites_factor() {
+                    passing = self.read(writer, 1 - held, factor);
+                }
+                writer.code.accumulate(term.sum, passing, registers[&term.factors[held]]);
             }
         }
     }

@@ -17,7 +17,7 @@ use crate::vector::{Format, Ty, Width};
 const WORTHWHILE: f64 = 0.8;
 /// The share of the peak that the products themselves reach.
 const EFFICIENCY: f64 = 0.85;
-/// A block has up to this many rows, and so many columns with that many rows.
+/// A block is about this wide, and no deeper.
 const BLOCK_SIDE: usize = 64;
 
 /// Every field that is a number or a list of them names axes of the [`Shape`].
@@ -136,13 +136,11 @@ impl<'a> Plan<'a> {
         if axis == self.channel { 1 } else { self.tile[axis] }
     }
 
-    /// The sums of a block fill the second-level cache, and both operands are transformed anew for
-    /// each block. That costs less the more rows and columns it has, whatever its depth.
+    /// A block's sums and its two operands fill the second-level cache. The operands are transformed
+    /// anew for each block, which costs less the more rows and columns it has.
     fn choose_block(&mut self) {
         let (extents, lanes) = (self.shape.extents.clone(), self.shape.format.lanes());
-        let room = self.shape.profile.near_bytes * crate::knob("WM", 6)
-            / 8
-            / (POINTS * POINTS * Ty::F32.bytes());
+        let room = self.shape.profile.near_bytes / 4 * 3 / (POINTS * POINTS * Ty::F32.bytes());
         let (rows, depth) = (self.rows(self.result), self.rows(self.other()));
         let unit = |axes: &[usize]| if axes == [self.channel] { lanes } else { 1 };
         let (row_unit, depth_unit) = (unit(&rows), unit(&depth));
@@ -150,7 +148,7 @@ impl<'a> Plan<'a> {
         let height = tile_count(&self.tile, &self.block, &rows) * row_unit;
         let width = (room / height / BLOCK_SIDE).max(1) * BLOCK_SIDE.min(room);
         self.block = grow(&self.block, &extents, &[self.feature], width / lanes);
-        let deepest = room * crate::knob("WD", 16) / 8 / (height + self.block[self.feature]);
+        let deepest = 2 * room / (height + self.block[self.feature]);
         self.block = grow(&self.block, &extents, &depth, deepest.min(BLOCK_SIDE) / depth_unit);
     }
 

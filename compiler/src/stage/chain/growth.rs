@@ -86,6 +86,7 @@ impl<'a> Growth<'a> {
                 Membership::Before => self.added += self.claimed_bytes(whole),
                 Membership::After => whole.touches.iter().for_each(|touch| self.postpone(touch)),
                 Membership::Member(cut) => {
+                    self.gain += self.gain_from(whole, cut);
                     self.join(whole, &whole.cuts[cut]);
                     let (blocked, total) = self.in_blocks();
                     if place > 0 && total > gain && self.fits(blocked) {
@@ -173,7 +174,7 @@ impl<'a> Growth<'a> {
         let gains = (0..)
             .zip(&whole.cuts)
             .filter(|(_, cut)| joins(cut))
-            .map(|(index, cut)| (index, self.gain_from(whole, cut)));
+            .map(|(index, _)| (index, self.gain_from(whole, index)));
         let is_free = |touch| !self.waits(touch) && self.hazard(touch).is_none();
         match gains.max_by(|a, b| a.1.total_cmp(&b.1)) {
             Some((index, _)) => Membership::Member(index),
@@ -187,18 +188,17 @@ impl<'a> Growth<'a> {
         }
     }
 
-    fn gain_from(&self, whole: &Cuttable, cut: &Cut) -> f64 {
+    fn gain_from(&self, whole: &Cuttable, cut: usize) -> f64 {
         let residence = |touch: &Touch| match self.usage.get(&self.progress.memory(touch)) {
             Some(usage) => usage.rows.map_or(Residence::Everywhere, Residence::Rows),
             None => self.progress.residence(touch),
         };
         let is_at_hand = |touch: &Touch, step| self.has_rows(touch, step);
         self.target.alone(whole, residence).0
-            - self.target.share(whole, cut, self.split, residence, is_at_hand)
+            - self.target.share(whole, &[(cut, self.split)], residence, is_at_hand)
     }
 
     fn join(&mut self, whole: &Cuttable, cut: &Cut) {
-        self.gain += self.gain_from(whole, cut);
         self.split.granule = self.split.granule.max(cut.granule.min(self.split.share()));
         let partial_bytes = cut.partial_bytes.unwrap_or(0);
         self.added += partial_bytes * self.split.tasks;
