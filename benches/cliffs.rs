@@ -35,7 +35,7 @@ const SWEEPS: [(&str, &str, usize, Resize); 24] = [
     ("gpt", "batch", 12, |text, n| scaled(text, &[1], 12, n)),
     ("gpt", "length", 64, |text, n| scaled(text, &[1], 64, n)),
     ("gpt", "width", 32, |text, n| scaled(text, &[1, 4, 12, 16], 32, n)),
-    ("lstm", "batch", 32, |text, n| at(text, &["[32, #]", "[#, 128]"], 32, n)),
+    ("lstm", "batch", 32, |text, n| at(text, &["[#, 128]", "[32, #]"], 32, n)),
     ("lstm", "length", 32, lstm_of_length),
     ("lstm", "width", 128, |text, n| scaled(text, &[1, 2, 3, 4], 128, n)),
     ("mlp", "batch", 128, |text, n| scaled(text, &[1], 128, n)),

@@ -4,6 +4,7 @@
 
 The first figure is a call's median time less the profile's, whose clocks slow the kernels a little.
 The second is an upper bound: the whole call of the same step with one element in each tensor.
+Each is measured in several rounds, and its best counts.
 """
 
 import statistics
@@ -17,9 +18,12 @@ import torch.nn.functional as F
 from steps import mlp, small_mlp, training
 
 
+ROUNDS, CALLS = 10, 1000
+
+
 def microseconds(step: Callable[..., Any], batch: Callable[[], tuple[Any, ...]]) -> float:
     times = []
-    for _ in range(5000):
+    for _ in range(CALLS):
         arguments, start = batch(), time.perf_counter()
         step(*arguments)
         times.append(time.perf_counter() - start)
@@ -27,15 +31,19 @@ def microseconds(step: Callable[..., Any], batch: Callable[[], tuple[Any, ...]])
 
 
 def main() -> None:
-    eager, batch = small_mlp()
-    step = graphc.compile(eager)
-    call, kernels = microseconds(step, batch), 1e6 * step.profile(*batch(), runs=2000).seconds
+    (eager, batch), net = small_mlp(), mlp(1, 1, 1, 1)
+    step, least = graphc.compile(eager), graphc.compile(training(net, lambda x, y: F.mse_loss(net(x), y)))
+    rounds = [
+        (
+            microseconds(step, batch),
+            1e6 * step.profile(*batch(), runs=CALLS).seconds,
+            microseconds(least, lambda: (torch.randn(1, 1), torch.randn(1, 1))),
+        )
+        for _ in range(ROUNDS)
+    ]
+    call, kernels, bound = map(min, zip(*rounds))
     print(f"a call takes {call:.1f} µs and its kernels {kernels:.1f}, which leaves {call - kernels:.1f}")
-    net = mlp(1, 1, 1, 1)
-    least = graphc.compile(training(net, lambda x, y: F.mse_loss(net(x), y)))
-    print(
-        f"with one element in each tensor, a call takes {microseconds(least, lambda: (torch.randn(1, 1), torch.randn(1, 1))):.1f} µs"
-    )
+    print(f"with one element in each tensor, a call takes {bound:.1f} µs")
 
 
 if __name__ == "__main__":

@@ -13,10 +13,10 @@ use graphc_ir::graph::{Node, Op, OriginId, Slot, SlotId, SlotKind, View, Walk};
 use graphc_ir::types::Axes;
 use graphc_ir::{Graph, Shape, TensorType, Value};
 
-use crate::Target;
 use crate::form::{Arg, Buffer, BufferId, Home, Kernels, Nest, Work};
 use crate::index::Strided;
 use crate::vector::{Format, Width};
+use crate::{Target, nest};
 
 /// With more rows, a product's own packing is a small part of its time, and is not worth the memory.
 /// With fewer, it reads the weight as it lies.
@@ -55,7 +55,13 @@ pub fn pack(
     let (mut all, mut buffers) = (Vec::new(), Vec::new());
     for kernel in &mut step.kernels {
         let Work::Nest(nest) = &mut kernel.work else { continue };
-        let Some((mut split, arg, axes)) = in_panels(nest, target) else { continue };
+        let is_weight = |arg: usize| match kernel.args[arg] {
+            Arg::Read { buffer, .. } => {
+                matches!(step.buffers[buffer.index()].home, Home::Slot(slot) if is_steady[slot.index()])
+            }
+            _ => false,
+        };
+        let Some((mut split, arg, axes)) = in_panels(nest, is_weight, target) else { continue };
         let Arg::Read { buffer, offset } = kernel.args[arg] else { continue };
         let Buffer { home: Home::Slot(source), bytes, value, .. } = step.buffers[buffer.index()]
         else {
@@ -69,7 +75,7 @@ pub fn pack(
         let ty = TensorType::new(dtype, &shape);
         let is_in_order = place.strides == Strided::row_major(&shape).strides
             || (place.strides.last() == Some(&1) && ty.bytes() <= target.profile.first_bytes);
-        if !is_steady[source.index()] || is_in_order || ty.bytes() > bytes {
+        if is_in_order || ty.bytes() > bytes {
             continue;
         }
         weight.strides = Strided::dense(&extents, axes.into_iter()).strides;
@@ -91,12 +97,17 @@ pub fn pack(
 
 /// The nest with its columns in panels, the argument that is its weight, and that one's axes in the
 /// order that they are read.
-fn in_panels(nest: &Nest, target: &Target) -> Option<(Nest, usize, Axes<usize>)> {
+fn in_panels(
+    nest: &Nest,
+    is_weight: impl Fn(usize) -> bool,
+    target: &Target,
+) -> Option<(Nest, usize, Axes<usize>)> {
     let (product, across) = (nest.product.as_ref()?, nest.extents.len().checked_sub(1)?);
     let weight = match [&product.left, &product.right].map(|side| (side, side.strides[across])) {
         [(_, 0), (weight, _)] | [(weight, _), (_, 0)] => weight,
         _ => return None,
     };
+    is_weight(weight.arg).then_some(())?;
     let rows = (0..across).filter(|&axis| weight.strides[axis] == 0).map(|axis| nest.extents[axis]);
     let format = Format::new(target, Width::Wide(product.dtype.into()));
     let (columns, widest) = (nest.extents[across], format.registers() / 8 * format.lanes());
@@ -107,6 +118,7 @@ fn in_panels(nest: &Nest, target: &Target) -> Option<(Nest, usize, Axes<usize>)>
         return None;
     }
     let mut split = nest.clone();
+    let widest = nest::panel_width(nest, target)?.min(widest);
     let mut widths = (widest / 2..=widest).rev().step_by(format.lanes());
     if let Some(width) = widths.find(|&width| width < columns && columns.is_multiple_of(width)) {
         split.extents[across] = width;

@@ -212,15 +212,17 @@ impl Planner {
         let tiled = |goal| tile(&self.ordered, goal, self.target).map(|step| self.candidate(step));
         let whole = self.candidate(self.ordered.clone());
         // The tiler judges each region by itself, and may give up while the whole step still gains.
-        let eager = Goal { price: Goal::CHEAP.price * 1.25, ..Goal::CHEAP };
-        let lowest = tiled(Goal::CHEAP).or_else(|| tiled(eager));
-        let Some(lowest) = lowest.filter(|lowest| lowest.cost() + LEAST_GAIN < whole.cost()) else {
+        let at = |price: f64, limit| {
+            tiled(Goal { limit, price: price * Goal::CHEAP.price, ..Goal::CHEAP })
+        };
+        let gains = |lowest: &Candidate| lowest.cost() + LEAST_GAIN < whole.cost();
+        let Some(lowest) = [1.0, 1.5].into_iter().find_map(|price| at(price, 0).filter(gains))
+        else {
             return self.cheaply_evicted(whole, 0);
         };
         let saving = FIRST_SAVING * (FADE * (whole.cost() - lowest.cost())).exp();
         let limit = (whole.peak as f64 / saving) as usize;
-        let needed =
-            tiled(Goal { limit: limit.max(lowest.peak), price: 3.0 * eager.price, ..eager });
+        let needed = at(4.0, limit.max(lowest.peak));
         self.cheaply_evicted(
             needed.filter(|needed| needed.time <= lowest.time).unwrap_or(lowest),
             limit,
@@ -230,7 +232,7 @@ impl Planner {
     /// It takes short steps, so that a step that is a little larger never loses much at once.
     fn cheaply_evicted(&self, mut best: Candidate, floor: usize) -> Candidate {
         for _ in 0..CHEAP_EVICTIONS {
-            let is_large = best.peak > floor.max(self.target.profile.outer_bytes);
+            let is_large = best.peak > floor.max(4 * self.target.profile.near_bytes);
             let evicted =
                 is_large.then(|| remat::evict(&best.kernels, best.peak / 8 * 7, self.target));
             match evicted.flatten().map(|step| self.candidate(step)) {

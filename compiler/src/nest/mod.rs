@@ -57,6 +57,14 @@ pub fn scratch_bytes(nest: &Nest, target: &Target) -> usize {
     product::scratch_bytes(&normal, format(&normal, target), target.profile)
 }
 
+/// The columns of a product's weight that it reads together, as one panel.
+pub(crate) fn panel_width(nest: &Nest, target: &Target) -> Option<usize> {
+    match winograd::Plan::new(nest, target) {
+        Some(plan) => Some(plan.block[plan.feature]),
+        None => product::tile_width(nest, format(nest, target), target.profile),
+    }
+}
+
 /// What the planner has to know of a convolution that is computed by Winograd's method.
 pub(crate) struct Winograd {
     /// Its time, as a share of the direct product's.

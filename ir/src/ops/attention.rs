@@ -4,7 +4,6 @@ use super::autograd::Saves;
 use super::call::{expanded, ranked};
 use super::creation::dropout_scales;
 use super::product::product;
-use super::reduction::total;
 use super::shape::repeat_axis;
 use super::{Call, Operation, op};
 use crate::compose::{Term, broadcast_shapes};
@@ -73,11 +72,13 @@ fn attend<'t>(call: &Call<'_, 't>, [q, k, v]: [Term<'t>; 3], first: usize) -> Re
     Ok(result.with_derivative(
         [q, k, v, bias],
         [shift, share, kept],
-        move |g, _, [q, k, v, bias], [shift, share, kept]| {
+        move |g, result, [q, k, v, bias], [shift, share, kept]| {
             let [shift, share] = [shift, share].map(|row| row.repeat_along(&bias.shape(), &[last]));
             let weights = (product(q, transposed(k)) * scale + bias - shift).exp() * share;
             let of_weights = product(g, transposed(v)) * kept;
-            let of_scores = weights * (of_weights - total(weights * of_weights, last));
+            // It equals the sum of `weights * of_weights`, and spares a pass over the scores.
+            let mean = (g * result).sum(&[last]).repeat_along(&bias.shape(), &[last]);
+            let of_scores = weights * (of_weights - mean);
             [
                 product(of_scores, k) * scale,
                 product(transposed(of_scores), q) * scale,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ import torch
 from graphc import _native
 from graphc._compile.autograd.gradients import Accumulator
 from graphc._compile.autograd.leaves import Parameter
-from graphc._compile.trace import Trace
+from graphc._compile.trace import Trace, outside
 from graphc._compile.values import TORCH_TYPES, Value, stored_as
 from graphc._compile.world.registers import Instruction, perform
 
@@ -35,7 +36,7 @@ class Binding:
             self._known.update(optimizer.slots)
         self._bindings = [self._bind(*slot) for slot in step.slots()]
         self._refuse_shared_copies()
-        self._makers = [functools.partial(torch.empty, each.shape, dtype=each.dtype, device=_CPU) for each in outputs]
+        self._makers = [_maker(each) for each in outputs]
         self.runner = self.runner_of(step)
 
     def runner_of(self, step: _native.Step) -> _native.Runner:
@@ -86,6 +87,13 @@ class Binding:
                     self._trace.refuse(
                         f"`{name}` and `{other}` share memory, and the step changes one of them", "give it a `clone()`"
                     )
+
+
+def _maker(output: Value) -> Callable[[], torch.Tensor]:
+    make = functools.partial(torch.empty, output.shape, dtype=output.dtype, device=_CPU)
+    with outside():
+        # For a loss, most of the time would go to parsing those arguments.
+        return make if output.shape else functools.partial(torch.empty_like, make())
 
 
 def accumulators(trace: Trace) -> list[Accumulator]:

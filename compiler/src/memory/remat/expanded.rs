@@ -8,12 +8,13 @@
 //!
 //! Each copy then has a short life, which tiles and chains can cut into parts.
 
-use graphc_ir::graph::{Node, Op, Unary};
+use graphc_ir::graph::{Node, Op, Phase, Unary};
 use graphc_ir::{Graph, Value};
 use petgraph::visit::{DfsPostOrder, NodeFiltered, Walker};
 use rustc_hash::FxHashMap;
 
 use super::inline::WORTH_MEMORY;
+use crate::Target;
 use crate::cost::operations;
 use crate::edit::{Operands, rewrite, viewed};
 use crate::fuse::{Epoch, epochs, is_pointwise};
@@ -33,7 +34,7 @@ struct Expansion {
     pays: bool,
 }
 
-pub fn repeat(graph: Graph) -> Graph {
+pub fn repeat(graph: Graph, target: Target) -> Graph {
     let epochs = epochs(&graph);
     let mut expansions: Vec<Option<Expansion>> = Vec::with_capacity(graph.len());
     let mut copies: FxHashMap<(Value, Epoch), Value> = FxHashMap::default();
@@ -64,7 +65,10 @@ pub fn repeat(graph: Graph) -> Graph {
             }
             *operand = copies[&(*operand, epoch)];
         }
-        expansions.push(expansion(graph, &node, epoch, &expansions));
+        // A product's result that stays in the cache is quicker to keep.
+        let is_small =
+            matches!(node.op, Op::Einsum(_)) && node.ty.bytes() < target.profile.near_bytes / 4;
+        expansions.push(expansion(graph, &node, epoch, &expansions).filter(|_| !is_small));
         graph.push(node)
     })
 }
@@ -99,6 +103,8 @@ fn expansion(
         {
             new(node.operands[0], true)
         }
+        // A variable's new value is in memory anyway.
+        _ if graph.origins[node.origin.index()].phase == Phase::Update => None,
         op if is_pointwise(op) || matches!(op, Op::View(_) | Op::Reshape) => {
             let is_whole = |&x: &Value| size(viewed(graph, x)) * 2 > node.ty.elements();
             let mut sources = operands().filter(is_whole).filter_map(|x| known[x.index()]);

@@ -25,5 +25,5 @@ use crate::edit::remove_dead;
 
 /// The recomputation that pays at any budget. Gives `fuse` a policy for each value.
 pub fn always(graph: Graph, target: Target) -> (Graph, Vec<Policy>) {
-    inline::choose(remove_dead(expanded::repeat(graph)), target)
+    inline::choose(remove_dead(expanded::repeat(graph, target)), target)
 }

@@ -108,7 +108,7 @@ fn best_size(survey: &Survey, region: &Region, goal: Goal, room: usize) -> Optio
     let cost = |live: usize, tiles: usize| goal.cost(region.time(survey, tiles), live);
     let untiled = cost(bytes.untiled, 1);
     let size = |finer: i32| {
-        let size = (region.units as f64 * FINER.powi(finer) - 1e-6).ceil() as usize;
+        let size = ((region.units as f64 * FINER.powi(finer)).round() as usize).max(1);
         // Equal tiles need no more time than any others, but the first size is a step of its own.
         let size =
             if finer > 1 { region.units.div_ceil(region.units.div_ceil(size)) } else { size };

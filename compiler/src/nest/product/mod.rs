@@ -24,6 +24,12 @@ pub fn scratch_bytes(nest: &Nest, format: Format, profile: &'static Profile) -> 
     Plan::new(&Shape::new(nest, format, profile)).scratch_bytes()
 }
 
+/// How many columns a tile of registers has, with vectors along the result's last axis.
+pub fn tile_width(nest: &Nest, format: Format, profile: &'static Profile) -> Option<usize> {
+    let (shape, last) = (Shape::new(nest, format, profile), nest.extents.len() - 1);
+    Some(register_tile::RegisterTile::along(&shape, last)?.extents[last])
+}
+
 /// Writes a nest whose arguments are the writer's pointers. `scratch` is an argument's number.
 pub fn write(writer: &mut Writer, nest: &Nest, scratch: usize) {
     let shape = Shape::new(nest, writer.code.format(), writer.profile);

@@ -233,7 +233,9 @@ impl Plan {
         let mut rounds =
             (shape.panel_room() / self.panel_bytes(shape, &self.tile)).min(most / round);
         // A cut sends the sums through memory, which a panel that nearly fits does not repay.
-        let is_read_in_place = uses < MANY_USES && !is_scattered(shape, self.resident, self.vector);
+        let stays_near = self.panel_bytes(shape, &shape.extents) <= shape.profile.near_bytes / 2;
+        let is_read_in_place = (uses == 1 || (uses < MANY_USES && stays_near))
+            && !is_scattered(shape, self.resident, self.vector);
         if is_read_in_place
             || tile_count(&self.tile, &shape.extents, &self.depth_axes) <= 2 * rounds
         {

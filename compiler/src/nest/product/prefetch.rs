@@ -51,9 +51,12 @@ impl NextPanel {
         let (depth, across) = (plan.inner_axis(), operand.strides[vector] as i64 * bytes as i64);
         let along = operand.strides[depth] as i64 * bytes as i64;
         let elements = shape.elements(plan.resident, &shape.extents);
-        if is_near(shape, elements) || shape.extents[vector] <= plan.tile[vector] {
-            return None;
-        }
+        let ahead = match is_in_panels(shape, plan) {
+            _ if is_near(shape, elements) => return None,
+            true => (shape.elements(plan.resident, &plan.one_panel()) * bytes) as i64,
+            false if shape.extents[vector] <= plan.tile[vector] => return None,
+            false => plan.tile[vector] as i64 * across,
+        };
         // The part of the panel that a stretch covers is a few runs of neighbouring elements.
         let (run, runs, pitch) = match (operand.strides[vector], operand.strides[depth]) {
             (1, _) => (plan.tile[vector], stretch, along),
@@ -62,7 +65,7 @@ impl NextPanel {
         };
         let share = runs.div_ceil(tile_count(&plan.tile, block, &plan.row_axes));
         let offsets = lines(run * bytes, share, pitch);
-        let first = writer.pointer(operand.arg).plus(plan.tile[vector] as i64 * across);
+        let first = writer.pointer(operand.arg).plus(ahead);
         let at = copy(&mut writer.code, first);
         let stream = Stream { at, offsets, per_stretch: stretch as i64 * along, cache: Cache::L2 };
         Some(Self { stream, per_tile: share as i64 * pitch })
@@ -75,13 +78,28 @@ impl NextPanel {
     }
 }
 
+/// Whether the resident operand lies in the very order that it is read, as a packed weight does.
+fn is_in_panels(shape: &Shape, plan: &Plan) -> bool {
+    let mut axes = plan.depth_axes.iter().chain([&plan.vector]).rev();
+    let dense = axes.try_fold(1, |size, &axis| {
+        (shape.stride(plan.resident, axis) == size as isize).then(|| size * shape.extents[axis])
+    });
+    dense.is_some() && shape.extents[plan.vector] == plan.tile[plan.vector]
+}
+
 /// How much of the innermost axis of the depth a stretch covers, if it pays to prefetch at all.
 pub fn stretch(shape: &Shape, plan: &Plan) -> Option<usize> {
     let depth = plan.inner_axis();
     let (round, rounds) = (plan.tile[depth], plan.block[depth] / plan.tile[depth]);
-    let steps = (plan.block[depth] / 2).clamp(STRETCH.0, STRETCH.1);
+    // Packed weights come from far away, and a few tiles must fetch all of the next panel.
+    let is_packed =
+        is_in_panels(shape, plan) && !is_near(shape, shape.elements(plan.resident, &shape.extents));
+    let steps =
+        if is_packed { STRETCH.0 } else { (plan.block[depth] / 2).clamp(STRETCH.0, STRETCH.1) };
     let stretch = even_part(rounds.max(1), steps.div_ceil(round)) * round;
-    let is_plain = shape.format.is_wide() && shape.is_free(plan.vector) && shape.depth().len() == 1;
+    let is_plain = shape.format.is_wide()
+        && shape.is_free(plan.vector)
+        && (is_packed || shape.depth().len() == 1);
     (is_plain && plan.block[depth] >= 2 * stretch).then_some(stretch)
 }
 
@@ -91,7 +109,7 @@ pub fn results(writer: &mut Writer, shape: &Shape, plan: &Plan, tile: &[usize]) 
         return Vec::new();
     };
     let bytes = shape.ty.bytes();
-    if is_near(shape, shape.points(shape.free())) {
+    if is_near(shape, shape.points(shape.free())) || shape.depth().len() > 1 {
         return Vec::new();
     }
     let share = tile[row].div_ceil((tile[plan.inner_axis()] / stretch).max(1));
