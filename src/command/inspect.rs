@@ -102,7 +102,7 @@ enum Pass {
     Place,
     /// Loops over vector registers
     Vector,
-    /// Cranelift's IR; with `--isa portable`, of every kernel
+    /// Cranelift's IR; with `--emitter cranelift`, of every kernel
     Clif,
     /// Machine instructions
     Asm,
