@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use graphc_ir::DType;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use crate::cost::LONG_STRETCH;
 use crate::form::{
@@ -55,7 +55,7 @@ pub struct Cut {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sharing {
     Rows,
-    /// Different rows may scatter to one element, so the parts must run one after another.
+    /// Different rows may scatter to one element, or they make up one Winograd tile.
     Never,
     /// Of no use to a chain or a tile: the rows are a routine's, or those that a nest scatters to.
     Alone,
@@ -183,8 +183,13 @@ impl Cuttable {
             let mut cuts: Vec<Cut> = axes.map(cut).collect();
             cuts.extend(Self::cut_by_targets(nest, &reaches, &cuts, target));
             if let Some(nest::Winograd { tile, .. }) = nest::winograd(nest, &target) {
-                cuts.iter_mut().for_each(|cut| cut.granule = cut.granule.max(tile[cut.axis]));
-                cuts.retain(|cut| cut.extent > tile[cut.axis]);
+                for cut in &mut cuts {
+                    cut.granule = cut.granule.max(tile[cut.axis]);
+                    if cut.extent <= tile[cut.axis] {
+                        (cut.sharing, cut.moves) =
+                            (Sharing::Never, smallvec![Move::Other; cut.moves.len()]);
+                    }
+                }
                 whole.touches[..2].iter_mut().for_each(|operand| operand.is_packed = true);
             }
             whole.cuts = cuts;

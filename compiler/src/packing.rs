@@ -43,6 +43,17 @@ impl Packed {
         let push = |x, (op, ty)| graph.push(Node { op, operands: [x][..].into(), ty, origin });
         steps.into_iter().fold(weight, push)
     }
+
+    /// The step that writes it to the slot `copy` of `graph`.
+    pub fn packer(&self, graph: &Graph, copy: &Slot) -> Graph {
+        let (mut packer, origin) = (Graph::default(), OriginId::new(0));
+        let source = Slot { kind: SlotKind::Input, ..graph.slots[self.source.index()].clone() };
+        (packer.origins, packer.slots) = (graph.origins[..1].into(), vec![source, copy.clone()]);
+        let weight = packer.apply(Op::Slot(SlotId::new(0)), &[], origin);
+        let value = self.make(&mut packer, weight, origin);
+        packer.updates.push((SlotId::new(1), value));
+        packer
+    }
 }
 
 /// `is_steady` says which slots keep their value from run to run. The new slots come last.
@@ -131,19 +142,4 @@ fn in_panels(
     let strides = split.accesses_mut().find(|access| access.arg == arg)?.strides.clone();
     let others = (0..strides.len()).filter(|&axis| axis != last && strides[axis] != 0);
     Some((split, arg, others.chain([last]).collect()))
-}
-
-/// The graph of [`Planned::packer`](crate::pipeline::Planned::packer).
-pub fn packer(graph: &Graph, all: &[Packed]) -> Graph {
-    let (mut packer, origin) = (Graph::default(), OriginId::new(0));
-    packer.origins = graph.origins[..1].into();
-    let sources = all.iter().map(|packed| &graph.slots[packed.source.index()]);
-    packer.slots.extend(sources.map(|slot| Slot { kind: SlotKind::Input, ..slot.clone() }));
-    packer.slots.extend_from_slice(&graph.slots[graph.slots.len() - all.len()..]);
-    for (index, packed) in all.iter().enumerate() {
-        let weight = packer.apply(Op::Slot(SlotId::new(index)), &[], origin);
-        let value = packed.make(&mut packer, weight, origin);
-        packer.updates.push((SlotId::new(all.len() + index), value));
-    }
-    packer
 }

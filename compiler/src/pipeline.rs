@@ -5,7 +5,7 @@
 //! their own change to those, and placement works from the finished stages.
 
 use graphc_ir::Graph;
-use graphc_ir::graph::SlotKind;
+use graphc_ir::graph::{Slot, SlotId, SlotKind};
 
 use crate::form::{Body, Kernels};
 use crate::fuse::fuse;
@@ -14,7 +14,7 @@ use crate::memory::tile::{Goal, LEAST_GAIN, tile};
 use crate::memory::{self, Bytes, Fault, Plan, Report, peak_bytes, place, poison, remat, schedule};
 use crate::packing::{self, Packed};
 use crate::simplify::simplify;
-use crate::stage::stage;
+use crate::stage::{stage, stage_round};
 use crate::target::Target;
 
 /// With no budget, tiles that only just pay divide the live bytes by this, and each hundredth that
@@ -39,7 +39,7 @@ pub struct Options {
     pub budget: Option<usize>,
     /// Poisons each buffer when it dies and guards its edges. The budget does not count the guards.
     pub poison: bool,
-    /// Whether the caller keeps packed copies of weights current, with [`Planned::packer`].
+    /// Whether the caller fills packed copies of weights, with [`Planned::packers`].
     pub packs_weights: bool,
 }
 
@@ -70,10 +70,18 @@ pub struct Planned {
 }
 
 impl Planned {
-    /// The step that fills the packed slots. Its own are each one's source, and then each one.
-    pub fn packer(&self) -> Result<Option<Self>, Error> {
-        let graph = (!self.packed.is_empty()).then(|| packing::packer(&self.graph, &self.packed));
-        graph.map(|graph| plan(graph, &Options::new(self.target))).transpose()
+    /// The slots that the caller fills. The packed ones follow them.
+    pub fn own_slots(&self) -> &[Slot] {
+        &self.graph.slots[..self.graph.slots.len() - self.packed.len()]
+    }
+
+    /// For each packed slot, a step that fills it. That one's slots are the source and the copy.
+    pub fn packers(&self) -> Result<Vec<(SlotId, Self)>, Error> {
+        let packer = |(packed, copy): (&Packed, _)| {
+            let graph = packed.packer(&self.graph, copy);
+            Ok((packed.source, plan(graph, &Options::new(self.target))?))
+        };
+        self.packed.iter().zip(&self.graph.slots[self.own_slots().len()..]).map(packer).collect()
     }
 }
 
@@ -96,7 +104,7 @@ pub fn plan(graph: Graph, options: &Options) -> Result<Planned, Error> {
     for form in loops::forms(graph, options) {
         let (graph, bodies) = form?;
         let is_steady = options.steady_slots(&graph);
-        match plan_without_loops(graph, bodies, &is_steady, options) {
+        match plan_without_loops(graph, bodies, &is_steady, false, options) {
             Err(Error::OverBudget { budget, smallest }) => refusals.push((budget, smallest)),
             Err(error) => return Err(error),
             Ok(mut planned) => {
@@ -111,11 +119,13 @@ pub fn plan(graph: Graph, options: &Options) -> Result<Planned, Error> {
     Err(Error::OverBudget { budget, smallest })
 }
 
-/// `bodies` are those of the scans that the graph calls. The plan is yet to be verified.
+/// `bodies` are those of the scans that the graph calls, and `is_round` says that it is one itself.
+/// The plan is yet to be verified.
 pub(crate) fn plan_without_loops(
     graph: Graph,
     bodies: Vec<Body>,
     is_steady: &[bool],
+    is_round: bool,
     options: &Options,
 ) -> Result<Planned, Error> {
     let target = options.target;
@@ -125,7 +135,7 @@ pub(crate) fn plan_without_loops(
         None => {
             let kernels = planner.unlimited().kernels;
             drop(planner);
-            fastest(kernels, target)
+            if is_round { repeated(kernels, target) } else { fastest(kernels, target) }
         }
         Some(budget) => planner.fit(budget).map_err(|smallest| Error::OverBudget {
             budget,
@@ -167,6 +177,14 @@ fn checked(graph: Graph) -> Graph {
 fn fastest(kernels: Kernels, target: Target) -> Plan {
     let peak = peak_bytes(&kernels);
     placed(kernels, peak + (peak / 4).min(2 * target.profile.near_bytes), target)
+}
+
+/// A scan's body is small beside what the scan stacks, so its chains may take more room.
+fn repeated(kernels: Kernels, target: Target) -> Plan {
+    let peak = peak_bytes(&kernels);
+    let ceiling = peak + (4 * peak).min(2 * target.profile.near_bytes);
+    let stages = stage_round(kernels, ceiling, target);
+    Plan { placement: place(&stages, 0), stages }
 }
 
 fn placed(kernels: Kernels, ceiling: usize, target: Target) -> Plan {

@@ -11,7 +11,7 @@ use graphc_runtime::{ALIGNMENT, Buffer, Executable, Failure, Pool, RunError, Sou
 use super::arguments::sealed::Feed;
 use super::builder::Settings;
 use super::outputs::{Output, Outputs};
-use super::packed::PackedWeights;
+use super::packed::PackedWeight;
 use super::parallel::Part;
 use super::store::{self, Store};
 use crate::error::did_you_mean;
@@ -42,7 +42,7 @@ pub(super) struct Compiled {
     bindings: Vec<Binding>,
     /// The variables that it changes.
     written: Vec<usize>,
-    packed: Option<PackedWeights>,
+    packed: Vec<PackedWeight>,
     outputs: Vec<Output>,
 }
 
@@ -110,7 +110,9 @@ impl Compiled {
         }
         let updated = graph.updates.iter().map(|(slot, _)| &graph.slots[slot.index()].name);
         let written = updated.map(|name| machine.store.find(name)).collect::<Result<_>>()?;
-        let packed = PackedWeights::new(&plan, machine)?;
+        let packers = plan.packers()?;
+        let packed = packers.iter().map(|(_, packer)| PackedWeight::new(packer, machine));
+        let packed = packed.collect::<Result<_>>()?;
         let output = |((name, value), in_arena): (&(_, graphc_ir::Value), _)| Output {
             name: Clone::clone(name),
             ty: graph[*value].ty.clone(),
@@ -146,7 +148,7 @@ impl Compiled {
     pub fn run(&mut self, machine: &mut Machine, feed: Feed<'_>) -> Result<()> {
         self.bind(machine, feed)?;
         let Machine { pool, arena, store, .. } = machine;
-        let source = |slot| source(&self.bindings, self.packed.as_ref(), slot, feed);
+        let source = |slot| source(&self.bindings, &self.packed, slot, feed);
         match &mut self.engine {
             Engine::Native(executable) => executable
                 .run(pool, arena, store.lend(&self.written), source)
@@ -184,7 +186,7 @@ impl Compiled {
         else {
             return Err(Error::usage("the interpreter has no kernels to time"));
         };
-        let source = |slot| source(&self.bindings, self.packed.as_ref(), slot, feed);
+        let source = |slot| source(&self.bindings, &self.packed, slot, feed);
         let timings = executable.profile(pool, arena, store.lend(&self.written), source);
         self.has_results = timings.is_ok();
         timings.map_err(|error| run_error(&self.plan, error))
@@ -245,13 +247,13 @@ impl Compiled {
 
 fn source<'a>(
     bindings: &'a [Binding],
-    packed: Option<&'a PackedWeights>,
+    packed: &'a [PackedWeight],
     slot: usize,
     feed: Feed<'a>,
 ) -> Source<'a> {
-    match (slot.checked_sub(bindings.len()), packed) {
-        (Some(copy), Some(packed)) => Source::Input(packed.bytes(copy)),
-        _ => bindings[slot].source(feed),
+    match slot.checked_sub(bindings.len()) {
+        Some(copy) => Source::Input(packed[copy].bytes()),
+        None => bindings[slot].source(feed),
     }
 }
 

@@ -15,6 +15,7 @@ use graphc_compiler::memory::Bytes;
 use graphc_compiler::pipeline::{self, Planned};
 use graphc_compiler::{emit, memory as planner};
 use graphc_ir::Graph;
+use graphc_ir::graph::{Slot, SlotId};
 
 pub use self::curve::{Curve, Tradeoff};
 pub use self::memory::{Buffer, Kept, Lifetime, Line, Memory, Operation, Phase, Retention, Stage};
@@ -135,8 +136,12 @@ impl Plan {
         &self.0.lowering.sharing
     }
 
-    pub(crate) fn packer(&self) -> Result<Option<Planned>> {
-        self.0.planned.packer().map_err(plan_error)
+    pub(crate) fn packers(&self) -> Result<Vec<(SlotId, Planned)>> {
+        self.0.planned.packers().map_err(plan_error)
+    }
+
+    pub(crate) fn own_slots(&self) -> &[Slot] {
+        self.0.planned.own_slots()
     }
 
     pub(crate) fn image(&self) -> Result<emit::Image> {

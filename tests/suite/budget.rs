@@ -4,17 +4,20 @@ use graphc::{Data, ErrorKind, Model, Program};
 
 /// `layers` layers with 64 KiB of activations each, trained on `loss`, which may use `h` and `x`.
 fn chain(layers: usize, layer: &str, loss: &str) -> Program {
+    Program::parse("chain.gir", chain_text(layers, layer, loss)).unwrap()
+}
+
+fn chain_text(layers: usize, layer: &str, loss: &str) -> String {
     let names: Vec<_> = (0..layers).map(|index| format!("w{index}")).collect();
     let params: String =
         names.iter().map(|name| format!("param {name}: f32[32, 32] = normal(0, 0.2)\n")).collect();
     let body: String =
         names.iter().map(|name| format!("h = {}\n", layer.replace('W', name))).collect();
-    let text = format!(
+    format!(
         "graphc 1\ninput x: f32[512, 32] requires_grad = normal(0, 1)\n{params}optim opt = adam([{}])\nh = x\n{body}\
          loss = {loss}\nzero_grad(opt)\nbackward(loss)\nstep(opt)\noutput loss = loss",
         names.join(", ")
-    );
-    Program::parse("chain.gir", text).unwrap()
+    )
 }
 
 /// The arena's size and the variables after three steps.
@@ -51,6 +54,16 @@ fn check_a_third(program: &Program) -> Vec<graphc::plan::Buffer> {
 
 /// Each row depends on all the others, so the batch cannot be tiled.
 const MIXING: &str = "tanh((h - mean(h, 0)) @ W)";
+
+#[test]
+fn a_value_that_is_compared_with_its_maximum_is_not_made_again() {
+    let text = chain_text(24, MIXING, "mean(amax(first, 0)) + mean(square(h))");
+    let text = text.replacen("h = x", "first = x @ w0\nh = first", 1);
+    let buffers = check_a_third(&Program::parse("maximum.gir", text).unwrap());
+    let is_first = |buffer: &&graphc::plan::Buffer| buffer.name.as_deref() == Some("first");
+    assert!(buffers.iter().any(|buffer| buffer.is_recomputed));
+    assert_eq!(buffers.iter().filter(is_first).count(), 1);
+}
 
 #[test]
 fn a_chain_trains_alike_in_a_third_of_its_arena() {

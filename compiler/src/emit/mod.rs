@@ -8,6 +8,7 @@ mod clif;
 mod dump;
 mod jit;
 mod object;
+mod repack;
 mod scan;
 mod tables;
 #[cfg(test)]

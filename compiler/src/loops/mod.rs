@@ -97,7 +97,7 @@ pub(crate) fn forms(
 fn outlined(graph: Graph, options: &Options) -> Result<(Graph, Vec<Body>), Error> {
     let plan = |body, is_steady: &[bool]| {
         let (body, inner) = outlined(body, options)?;
-        plan_without_loops(body, inner, is_steady, options)
+        plan_without_loops(body, inner, is_steady, true, options)
     };
     outline::outline(graph, &plan, options.target)
 }

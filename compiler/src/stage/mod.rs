@@ -17,12 +17,22 @@ use self::calls::StageWriter;
 use self::chain::{HORIZON, Membership};
 use self::progress::Progress;
 use crate::Target;
-use crate::cut::Cuttable;
+use crate::cut::{Cuttable, Residence};
 use crate::form::{Kernels, Stages};
 
 /// A chain keeps its inputs and outputs alive together. It may do so up to `ceiling` live bytes.
 pub fn stage(step: Kernels, ceiling: usize, target: Target) -> Stages {
-    let mut progress = Progress::new(&step, ceiling);
+    staged(&mut Progress::new(&step, ceiling, |_| Residence::Unknown), step, target)
+}
+
+/// A round of a scan finds its slots in the caches where the round before has left them.
+pub fn stage_round(step: Kernels, ceiling: usize, target: Target) -> Stages {
+    let mut first = Progress::new(&step, ceiling, |_| Residence::Caller);
+    staged(&mut first, step.clone(), target);
+    staged(&mut Progress::new(&step, ceiling, |slot| first.residences[slot]), step, target)
+}
+
+fn staged(progress: &mut Progress, step: Kernels, target: Target) -> Stages {
     let mut writer = StageWriter::new(step.buffers, step.outputs, target);
     let mut kernels = step.kernels.into_iter();
     let mut queue: VecDeque<Cuttable> = VecDeque::with_capacity(8 * HORIZON);
@@ -32,14 +42,13 @@ pub fn stage(step: Kernels, ceiling: usize, target: Target) -> Stages {
         if queue.is_empty() {
             return writer.stages;
         }
-        let chain = chain::best(queue.make_contiguous(), &progress, target);
+        let chain = chain::best(queue.make_contiguous(), progress, target);
         let (mut members, mut later) = (Vec::new(), Vec::new());
         for (whole, membership) in queue.drain(..chain.memberships.len()).zip(chain.memberships) {
             match membership {
-                Membership::Before => writer.add_alone(whole, &mut progress),
+                Membership::Before => writer.add_alone(whole, progress),
                 Membership::Member(cut) => {
-                    let (member, total) =
-                        writer.member(whole, cut, chain.split.tasks, &mut progress);
+                    let (member, total) = writer.member(whole, cut, chain.split.tasks, progress);
                     members.push(member);
                     later.extend(total);
                 }
@@ -47,7 +56,7 @@ pub fn stage(step: Kernels, ceiling: usize, target: Target) -> Stages {
             }
         }
         if !members.is_empty() {
-            writer.add_chain(members, chain.split, &mut progress);
+            writer.add_chain(members, chain.split, progress);
         }
         later.into_iter().rev().for_each(|whole| queue.push_front(whole));
     }

@@ -13,19 +13,22 @@ pub struct Progress {
     pub ceiling: usize,
     /// A variable's new value has the memory of its old one.
     same_memory: SecondaryMap<BufferId, Option<BufferId>>,
-    residences: SecondaryMap<BufferId, Residence>,
+    pub residences: SecondaryMap<BufferId, Residence>,
 }
 
 impl Progress {
-    pub fn new(step: &Kernels, ceiling: usize) -> Self {
+    /// `start` says where the buffer of a slot is at first.
+    pub fn new(step: &Kernels, ceiling: usize, start: impl Fn(BufferId) -> Residence) -> Self {
+        let mut residences = SecondaryMap::new();
         let (mut first_in_slot, mut same_memory) = (FxHashMap::default(), SecondaryMap::new());
         for (buffer, slot) in step.slots() {
             same_memory[buffer] = Some(*first_in_slot.entry(slot).or_insert(buffer));
+            residences[buffer] = start(buffer);
         }
         let mut live = Live::of(&step.buffers);
         let uses = step.kernels.iter().flat_map(|kernel| kernel.buffers());
         uses.chain(step.outputs.iter().copied()).for_each(|buffer| live.expect(buffer));
-        Self { live, ceiling, same_memory, residences: SecondaryMap::new() }
+        Self { live, ceiling, same_memory, residences }
     }
 
     /// The first buffer that has the same memory.

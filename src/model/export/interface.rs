@@ -42,7 +42,7 @@ pub(super) struct Member {
 impl Interface {
     pub fn new(name: String, target: Target, plans: &[(String, Plan)], images: &[Image]) -> Self {
         let (mut variables, mut offsets, mut end) = (Members::new(&name), HashMap::new(), 0);
-        for slot in plans.iter().flat_map(|(_, plan)| &plan.graph().slots) {
+        for slot in plans.iter().flat_map(|(_, plan)| plan.own_slots()) {
             if slot.kind == SlotKind::Variable && !offsets.contains_key(&slot.name) {
                 offsets.insert(slot.name.clone(), end);
                 variables.add(&slot.name, &slot.ty, end);

@@ -8,8 +8,7 @@ mod names;
 
 use std::path::Path;
 
-use graphc_compiler::emit::{self, Linkage};
-use graphc_compiler::pipeline::Options;
+use graphc_compiler::emit::{self, Image, Linkage};
 use graphc_ir::TensorType;
 use graphc_ir::graph::{Check, SlotKind};
 use graphc_runtime::standalone::description::Place;
@@ -88,13 +87,12 @@ impl Export<'_, '_> {
         names::check(&name, steps.iter().map(|step| &*step.name))?;
         // Which gradients a step must leave behind is known only once all have been lowered.
         steps.iter().try_for_each(|step| model.lower(step.index, &step.types).map(drop))?;
-        // The C program may write to its variables at any time, so no copy of one can be kept.
-        let options = Options { packs_weights: false, ..model.settings.pipeline() };
+        let options = model.settings.pipeline();
         let plan = |step: Wanted| {
             Ok((step.name, Plan::new(model.lower(step.index, &step.types)?, &options)?))
         };
         let plans = steps.into_iter().map(plan).collect::<Result<Vec<_>>>()?;
-        let images = plans.iter().map(|(_, plan)| plan.image()).collect::<Result<Vec<_>>>()?;
+        let images = plans.iter().map(|(_, plan)| image(plan)).collect::<Result<Vec<_>>>()?;
 
         let target = model.settings.target;
         let interface = Interface::new(name, target, &plans, &images);
@@ -114,9 +112,18 @@ impl Export<'_, '_> {
     }
 }
 
+/// The C program may write to its variables at any time, so no packed copy of one can be kept.
+fn image(plan: &Plan) -> Result<Image> {
+    let packers = plan.packers()?.into_iter().map(|(source, packer)| {
+        let image = emit::image(&packer.graph, &packer.plan, packer.target);
+        Ok((source.index(), image.map_err(Error::emit)?))
+    });
+    Ok(plan.image()?.repacking(packers.collect::<Result<_>>()?))
+}
+
 fn linkage(plan: &Plan, interface: &Interface) -> Linkage {
     let (graph, mut inputs) = (plan.graph(), 0..);
-    let places = graph.slots.iter().map(|slot| match slot.kind {
+    let places = plan.own_slots().iter().map(|slot| match slot.kind {
         SlotKind::Variable => Place::Variable { offset: interface.offset_of(&slot.name) },
         SlotKind::Input => {
             Place::Input { position: inputs.next().unwrap_or(0), name: slot.name.to_string() }

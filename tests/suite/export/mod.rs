@@ -154,6 +154,26 @@ fn traced_steps_share_their_variables_and_gradients_in_c() {
 }
 
 #[test]
+fn inference_with_packed_weights_has_the_bits_of_the_jit_and_sees_a_change() {
+    let (hidden, head) = (nn::Linear::new("hidden", 300, 128), nn::Linear::new("head", 128, 33));
+    let mut model = Model::builder().threads(2);
+    let predict = model.step(|x: Tensor| head.forward(hidden.forward(x).tanh()));
+    let mut model = model.build().unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let exported = model.export("net").step("predict", predict, f32s([16, 300])).write(&folder);
+    let exported = exported.unwrap();
+    let found = succeed(link(&fixture("predict.c"), &exported.object).arg(&exported.variables));
+
+    let x: Vec<f32> = (0..16 * 300).map(|at| (at % 7 - 3) as f32).collect();
+    let before = bytes(model.run(predict, View::new(&x, &[16, 300])).unwrap());
+    let mut weight = model.get("hidden.weight").unwrap().as_slice::<f32>().to_vec();
+    weight[0] = 5.0;
+    model.set("hidden.weight", View::new(&weight, &[128, 300])).unwrap();
+    let after = bytes(model.run(predict, View::new(&x, &[16, 300])).unwrap());
+    assert!(before != after && found.stdout == [before, after].concat());
+}
+
+#[test]
 fn awkward_names_and_empty_steps_give_valid_c() {
     let awkward = "input int: f32[2]\ninput _: bool[0]\nstate a.b: f64[] = constant(2)
         state a_b: f64[0] = constant(0)\nstate class: bool[3] = constant(1)

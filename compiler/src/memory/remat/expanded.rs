@@ -8,7 +8,7 @@
 //!
 //! Each copy then has a short life, which tiles and chains can cut into parts.
 
-use graphc_ir::graph::{Node, Op, Phase, Unary};
+use graphc_ir::graph::{Compare, Node, Op, Phase, Unary};
 use graphc_ir::{Graph, Value};
 use petgraph::visit::{DfsPostOrder, NodeFiltered, Walker};
 use rustc_hash::FxHashMap;
@@ -40,7 +40,9 @@ pub fn repeat(graph: Graph, target: Target) -> Graph {
     let mut copies: FxHashMap<(Value, Epoch), Value> = FxHashMap::default();
     rewrite(graph, |graph, old, mut node| {
         let epoch = epochs[old.index()];
-        for operand in &mut node.operands {
+        // A copy may round otherwise, and would then miss the original's maximum.
+        let is_tie = node.op == Op::Compare(Compare::Eq);
+        for operand in node.operands.iter_mut().filter(|_| !is_tie) {
             let Some(Expansion { root, epoch: made, pays, .. }) = expansions[operand.index()]
             else {
                 continue;

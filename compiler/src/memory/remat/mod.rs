@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | `expanded` | always | What is blown up from small tensors: attention's scores, a padded image. |
 //! | `inline` | always | A cheap pointwise value or a large gather, inside each kernel that reads it. |
-//! | `evict` | under a limit | Whatever costs least for the bytes that it frees. |
+//! | `evict` | under a limit | Whatever costs least for the bytes that it frees. With no budget, the pipeline tries a limit just below the peak, and keeps the result if it is nearly free. |
 //!
 //! The first two run on the graph, so that `fuse` can put the repeated work inside its readers.
 //! The third needs the order of the kernels. No operation has a say. Only the rounds of a scan are

@@ -1,12 +1,13 @@
 //! How each buffer of the arena is made, what that costs, and until when it can be done again.
 
 use cranelift::codegen::entity::SecondaryMap;
+use graphc_ir::graph::Compare;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::prune::pruned;
 use crate::Target;
-use crate::form::{BufferId, Home, Kernels, Routine, Work};
+use crate::form::{BufferId, Expr, ExprId, ExprKind, Home, Kernels, Nest, Routine, Work};
 use crate::memory::aligned;
 use crate::memory::uses::Uses;
 
@@ -85,5 +86,19 @@ pub fn recipes(step: &Kernels, mut room: usize, target: Target) -> Recipes {
             recipe.deadline = recipe.deadline.min(if repeats { deadline } else { 0 });
         }
     }
+    // A sum that is made again may round otherwise, and would then miss its own maximum.
+    for kernel in step.kernels.iter().filter(|kernel| kernel.nest().is_some_and(finds_ties)) {
+        kernel.reads().for_each(|read| recipes[read].deadline = 0);
+    }
     Recipes { of: recipes, snapshots }
+}
+
+/// Whether it compares floats for equality with something other than a constant.
+fn finds_ties(nest: &Nest) -> bool {
+    let varies = |id: ExprId| {
+        let side = &nest.body[id.index()];
+        side.dtype.is_float() && !matches!(side.kind, ExprKind::Const(_))
+    };
+    let is_tie = |expr: &Expr| matches!(expr.kind, ExprKind::Compare(Compare::Eq, a, b) if varies(a) && varies(b));
+    nest.body.iter().any(is_tie)
 }

@@ -50,7 +50,9 @@ pub fn best(queue: &[Cuttable], progress: &Progress, target: Target) -> Chain {
 
 fn best_from_first(queue: &[Cuttable], progress: &Progress, target: Target) -> Chain {
     let is_large = |touch: &Touch| {
-        touch.writes && progress.live.get(touch.buffer).bytes >= target.profile.near_bytes / 64
+        touch.writes
+            && touch.bytes.max(progress.live.get(touch.buffer).bytes)
+                >= target.profile.near_bytes / 128
     };
     let may_start = queue[0].touches.iter().any(is_large);
     let cuts = queue[0].cuts.iter().enumerate();
