@@ -263,7 +263,7 @@ impl Plan {
         let is_large = self.depth_axes.len() == 1 && size > 2 * shape.profile.near_bytes;
         self.cuts_depth(shape)
             && !shape.varies(passing, self.vector)
-            && shape.extents[self.vector] > 2 * self.tile[self.vector]
+            && shape.extents[self.vector] > self.tile[self.vector]
             && (is_large || (is_scattered && size > shape.crowded_span()))
     }
 

@@ -66,8 +66,11 @@ impl RegisterTile {
                 for second in [1, even_part(edges[2].extent, most), most, most.max(2) - 1] {
                     let sizes = [wide, first, second];
                     edges.iter_mut().zip(sizes).for_each(|(edge, size)| edge.size = size);
+                    // On a tie the wider wins, which reads a panel as it lies.
                     if let Some(cycles) = model.cycles(edges)
-                        && best.is_none_or(|(least, _)| cycles < least)
+                        && best.is_none_or(|(least, [before, ..])| {
+                            cycles < least * if wide > before { 1.0 + 1e-9 } else { 1.0 }
+                        })
                     {
                         best = Some((cycles, sizes));
                     }
