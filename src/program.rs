@@ -155,6 +155,10 @@ impl Program {
     /// so that it can be timed with no data: floats from 0 to 1, `true`, and the index 0.
     #[must_use]
     pub fn with_stand_ins(mut self) -> Self {
+        // A shared program is copied whole before it changes.
+        if self.required_inputs().next().is_none() {
+            return self;
+        }
         let declarations = &mut Arc::make_mut(&mut self.inner).declarations;
         for input in declarations.iter_mut().filter(|declared| is_required(declared)) {
             input.init = Some(match input.ty.dtype {

@@ -81,7 +81,7 @@ fn choose(survey: &Survey, mut goal: Goal, mut room: usize) -> Vec<(Region, usiz
     // What lies far below the peak can wait for a later round, which will know if it matters.
     // And what fits in the caches is better left to chains.
     if goal.limit == 0 {
-        goal.limit = (survey.peak / 8).max(3 * survey.target.profile.near_bytes);
+        goal.limit = (survey.peak / 12).max(3 * survey.target.profile.near_bytes);
     }
     let mut options = Vec::new();
     survey.for_each_region(goal.limit, |region| {
