@@ -24,9 +24,10 @@ use crate::Target;
 use crate::form::Kernels;
 
 const ROUNDS: usize = 5;
-/// A tile of each size that is weighed has about this share of the rows of the one before.
-const FINER: f64 = std::f64::consts::FRAC_1_SQRT_2;
-const SIZES: i32 = 20;
+/// The largest tile has this share of the rows, and each size after it `FINER` of the one before.
+const LARGEST: f64 = std::f64::consts::FRAC_1_SQRT_2;
+const FINER: f64 = 0.82;
+const SIZES: i32 = 34;
 /// The most kernels that tiling may add to a step, since each has to be planned and called.
 const MOST_ADDED: usize = 24_000;
 /// With no budget, halving the live bytes is worth 8% of the time of the kernels that do it.
@@ -108,16 +109,16 @@ fn best_size(survey: &Survey, region: &Region, goal: Goal, room: usize) -> Optio
     let cost = |live: usize, tiles: usize| goal.cost(region.time(survey, tiles), live);
     let untiled = cost(bytes.untiled, 1);
     let size = |finer: i32| {
-        let size = ((region.units as f64 * FINER.powi(finer)).round() as usize).max(1);
+        let size = ((region.units as f64 * LARGEST * FINER.powi(finer)).round() as usize).max(1);
         // Equal tiles need no more time than any others, but the first size is a step of its own.
         let size =
-            if finer > 1 { region.units.div_ceil(region.units.div_ceil(size)) } else { size };
+            if finer > 0 { region.units.div_ceil(region.units.div_ceil(size)) } else { size };
         let size = size.next_multiple_of(region.granule);
         // A tile of three images would leave one of two threads idle half the time.
         if size > threads { size.next_multiple_of(threads) } else { size }
     };
     // Of sizes that are equally good, the largest is last and wins.
-    let mut sizes: Vec<usize> = (1..=SIZES).rev().map(size).collect();
+    let mut sizes: Vec<usize> = (0..SIZES).rev().map(size).collect();
     sizes.dedup();
     sizes.retain(|&size| size < region.units && region.added_kernels(size) <= room);
     let gains = sizes.into_iter().filter_map(|size| {
