@@ -44,12 +44,16 @@ fn check_a_third(program: &Program) -> Vec<graphc::plan::Buffer> {
     let (whole, wanted) = train(program, None).unwrap();
     let (small, found) = train(program, Some(whole.arena_bytes / 3)).unwrap();
     assert!(small.arena_bytes <= whole.arena_bytes / 3);
-    for (found, wanted) in found.iter().zip(&wanted) {
+    assert_alike(&found, &wanted);
+    small.buffers
+}
+
+fn assert_alike(found: &[Data], wanted: &[Data]) {
+    for (found, wanted) in found.iter().zip(wanted) {
         let (found, wanted) = (found.view().to_array::<f64>(), wanted.view().to_array::<f64>());
         let scale = wanted.iter().fold(0f64, |most, value| most.max(value.abs()));
         assert!(found.iter().zip(&wanted).all(|(a, b)| (a - b).abs() <= 1e-4 * scale));
     }
-    small.buffers
 }
 
 /// Each row depends on all the others, so the batch cannot be tiled.
@@ -60,9 +64,27 @@ fn a_value_that_is_compared_with_its_maximum_is_not_made_again() {
     let text = chain_text(24, MIXING, "mean(amax(first, 0)) + mean(square(h))");
     let text = text.replacen("h = x", "first = x @ w0\nh = first", 1);
     let buffers = check_a_third(&Program::parse("maximum.gir", text).unwrap());
-    let is_first = |buffer: &&graphc::plan::Buffer| buffer.name.as_deref() == Some("first");
-    assert!(buffers.iter().any(|buffer| buffer.is_recomputed));
-    assert_eq!(buffers.iter().filter(is_first).count(), 1);
+    let again = buffers.iter().filter(|buffer| buffer.is_recomputed);
+    let again: Vec<_> = again.map(|buffer| buffer.made_by.result.as_deref()).collect();
+    assert!(again.contains(&Some("h")) && !again.contains(&Some("first")), "{again:?}");
+}
+
+#[test]
+fn scores_whose_maximum_has_a_gradient_never_exist_whole() {
+    let layer = "s = (h @ w) @ transpose(h, 0, 1)\ne = exp(s - amax(s, -1, keepdim=true))\n\
+                 h = h + (e / sum(e, -1, keepdim=true)) @ h\n";
+    let text = |layer: &str| {
+        format!(
+            "graphc 1\ninput x: f32[2048, 16] = normal(0, 1)\nparam w: f32[16, 16] = normal(0, 0.1)\n\
+             optim opt = sgd([w], lr=0.1)\nh = x\n{layer}{layer}zero_grad(opt)\n\
+             backward(mean(square(h)))\nstep(opt)"
+        )
+    };
+    let run = |layer| train(&Program::parse("scores.gir", text(layer)).unwrap(), None).unwrap();
+    let (memory, found) = run(layer);
+    let detached = layer.replace("amax(s,", "amax(detach(s),");
+    assert!(memory.arena_bytes < 2048 * 2048 * 4);
+    assert_alike(&found, &run(&detached).1);
 }
 
 #[test]

@@ -8,7 +8,7 @@
 //!
 //! Each copy then has a short life, which tiles and chains can cut into parts.
 
-use graphc_ir::graph::{Compare, Node, Op, Phase, Unary};
+use graphc_ir::graph::{self, Compare, Node, Op, Phase, Unary};
 use graphc_ir::{Graph, Value};
 use petgraph::visit::{DfsPostOrder, NodeFiltered, Walker};
 use rustc_hash::FxHashMap;
@@ -40,9 +40,8 @@ pub fn repeat(graph: Graph, target: Target) -> Graph {
     let mut copies: FxHashMap<(Value, Epoch), Value> = FxHashMap::default();
     rewrite(graph, |graph, old, mut node| {
         let epoch = epochs[old.index()];
-        // A copy may round otherwise, and would then miss the original's maximum.
-        let is_tie = node.op == Op::Compare(Compare::Eq);
-        for operand in node.operands.iter_mut().filter(|_| !is_tie) {
+        let originals = node.operands.clone();
+        for operand in &mut node.operands {
             let Some(Expansion { root, epoch: made, pays, .. }) = expansions[operand.index()]
             else {
                 continue;
@@ -67,12 +66,30 @@ pub fn repeat(graph: Graph, target: Target) -> Graph {
             }
             *operand = copies[&(*operand, epoch)];
         }
+        if node.op == Op::Compare(Compare::Eq) && node.operands != originals {
+            node.operands = with_own_maximum(graph, &node, &originals).unwrap_or(originals);
+            expansions.resize(graph.len(), None);
+        }
         // A product's result that stays in the cache is quicker to keep.
         let is_small =
             matches!(node.op, Op::Einsum(_)) && node.ty.bytes() < target.profile.near_bytes / 4;
         expansions.push(expansion(graph, &node, epoch, &expansions).filter(|_| !is_small));
         graph.push(node)
     })
+}
+
+/// A copy may round otherwise and miss the original's maximum, so it is compared with its own.
+/// `None` for any other test of equality, which has to read the originals.
+fn with_own_maximum(graph: &mut Graph, tie: &Node, old: &[Value]) -> Option<graph::Operands> {
+    let (mut own, mut steps) = (tie.operands[0], vec![old[1], viewed(graph, old[1])]);
+    steps.dedup();
+    let Node { op: Op::Reduce { .. }, operands, .. } = &graph[*steps.last()?] else { return None };
+    (operands[0] == old[0]).then_some(())?;
+    for step in steps.into_iter().rev() {
+        let operands = [own][..].into();
+        own = graph.push(Node { operands, origin: tie.origin, ..graph[step].clone() });
+    }
+    Some([tie.operands[0], own][..].into())
 }
 
 /// For the node that is pushed next.
