@@ -17,7 +17,6 @@ import torch
 import torch.nn.functional as F
 from steps import mlp, small_mlp, training
 
-
 ROUNDS, CALLS = 10, 1000
 
 

@@ -89,7 +89,7 @@ fn packed_weights_follow_every_change_of_their_variable() {
                 0 => {}
                 1 => model.run(*train, &x).unwrap(),
                 2 => model.set("layer.weight", &Array2::from_elem((192, 96), 0.5f32)).unwrap(),
-                _ => drop(model.load_weights(&file, &layer).unwrap()),
+                _ => model.load_weights(&file, &layer).unwrap(),
             }
             model.run(*predict, &x).unwrap().as_slice::<f32>().to_vec()
         });

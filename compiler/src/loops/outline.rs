@@ -10,12 +10,10 @@ use crate::cost::flops;
 use crate::form::{Body, Role};
 use crate::pipeline::{self, Error};
 
-/// `plan` is given each body, which may hold loops in turn, and which of its slots all rounds share.
-pub fn outline(
-    old: Graph,
-    plan: &dyn Fn(Graph, &[bool]) -> Result<pipeline::Planned, Error>,
-    target: Target,
-) -> Result<(Graph, Vec<Body>), Error> {
+/// Is given each body, which may hold loops in turn, and which of its slots all rounds share.
+type PlanBody<'a> = &'a dyn Fn(Graph, &[bool]) -> Result<pipeline::Planned, Error>;
+
+pub fn outline(old: Graph, plan: PlanBody, target: Target) -> Result<(Graph, Vec<Body>), Error> {
     let mut scopes = Scopes::default();
     let is_inside =
         |value| scopes.innermost(&old, value).is_some() || old.loop_op(value) == Some(&Loop::End);
@@ -44,7 +42,7 @@ struct Outliner<'a> {
     new: Graph,
     made: Vec<Option<Value>>,
     bodies: Vec<Body>,
-    plan: &'a dyn Fn(Graph, &[bool]) -> Result<pipeline::Planned, Error>,
+    plan: PlanBody<'a>,
     target: Target,
 }
 
