@@ -1,6 +1,6 @@
 //! Where a value's gradient goes, when that is not simply to its operands.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
@@ -8,7 +8,7 @@ use super::{Tape, Term};
 use crate::graph::Value;
 
 /// Takes the gradient, the result, and the inputs followed by the saved values.
-type Formula = dyn for<'t> Fn(Term<'t>, Term<'t>, &[Term<'t>]) -> Vec<Term<'t>>;
+type Formula = dyn for<'t> Fn(Term<'t>, Term<'t>, &[Term<'t>]) -> Vec<Term<'t>> + Send + Sync;
 
 /// Replaces the derivative of a node's primitive.
 #[derive(Clone)]
@@ -19,7 +19,7 @@ pub enum Derivative {
     /// that value, as it would in PyTorch, and computes nothing for it.
     Tied(Value),
     /// An operation's own formula, which gives a gradient for each input.
-    Written { inputs: Vec<Value>, saved: Vec<Value>, formula: Rc<Formula> },
+    Written { inputs: Vec<Value>, saved: Vec<Value>, formula: Arc<Formula> },
     /// The user's formula: `gradients` are nodes computed from `upstream`, which stands for the
     /// incoming gradient. A pass copies them with the true gradient in its place.
     Traced { inputs: Vec<Value>, upstream: Value, gradients: Vec<Value> },
@@ -96,9 +96,11 @@ impl<'t> Term<'t> {
         inputs: [Self; N],
         saved: [Self; M],
         formula: impl for<'u> Fn(Term<'u>, Term<'u>, [Term<'u>; N], [Term<'u>; M]) -> [Term<'u>; N]
+        + Send
+        + Sync
         + 'static,
     ) -> Self {
-        let formula: Rc<Formula> = Rc::new(move |gradient, result, terms| {
+        let formula: Arc<Formula> = Arc::new(move |gradient, result, terms| {
             let inputs = std::array::from_fn(|index| terms[index]);
             formula(gradient, result, inputs, std::array::from_fn(|index| terms[N + index])).into()
         });

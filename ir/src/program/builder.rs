@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::hash_map::Entry;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
 
@@ -31,8 +31,9 @@ pub struct Builder {
     /// Outputs, parameters and states, which share one file of results.
     saved: FxHashMap<Arc<str>, Span>,
     no_grad: bool,
-    /// Where operations are tried out to learn their types.
-    scratch: Tape,
+    /// Where operations are tried out to learn their types. It is never locked, and only makes the
+    /// builder `Sync`, which Python asks of an object that any thread may collect.
+    scratch: Mutex<Tape>,
     /// How many the calls so far compose. One short line can make thousands.
     primitives: usize,
     scans: Scans,
@@ -261,8 +262,9 @@ impl Builder {
         operation: &Operation,
         arguments: &Arguments,
     ) -> Result<Vec<TensorType>> {
-        self.scratch.clear();
-        let (tape, program) = (&self.scratch, &self.program);
+        let scratch = self.scratch.get_mut().unwrap_or_else(PoisonError::into_inner);
+        scratch.clear();
+        let (tape, program) = (&*scratch, &self.program);
         let placeholders = Cell::new(0);
         let placeholder = |operand: Operand| {
             placeholders.update(|count| count + 1);

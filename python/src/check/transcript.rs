@@ -14,7 +14,7 @@ use pyo3::prelude::*;
 use super::findings::{Finding, Findings};
 use crate::error::Error;
 
-#[pyclass(unsendable)]
+#[pyclass]
 #[derive(Default)]
 pub struct Transcript {
     builder: Builder,

@@ -44,7 +44,7 @@ impl Word {
 
 /// A call that the builder refuses raises `Unsupported`, and leaves the program as it was.
 #[derive(Default)]
-#[pyclass(unsendable, module = "graphc._native")]
+#[pyclass(module = "graphc._native")]
 pub struct Recording {
     builder: Builder,
     span: Span,

@@ -75,6 +75,24 @@ def test_a_dropped_function_frees_its_threads_even_in_a_cycle():
     assert own_threads() == before
 
 
+def test_another_thread_may_collect_what_tracing_left(monkeypatch):
+    unraisable = []
+    monkeypatch.setattr(sys, "unraisablehook", unraisable.append)
+    gc.disable()
+    try:
+        step = graphc.compile(classifier(lambda params: torch.optim.Adam(params, **CALM))[2])
+        step(*batch())
+        cycle = [graphc._native.Recording()]
+        cycle.append(cycle)
+        del step, cycle
+        collector = threading.Thread(target=gc.collect)
+        collector.start()
+        collector.join()
+    finally:
+        gc.enable()
+    assert unraisable == []
+
+
 def test_a_trace_keeps_no_argument_alive():
     step, net, x = graphc.compile(lambda net, x: net(x).detach()), mlp(4, 3), torch.ones(4)
     step(net, x)
