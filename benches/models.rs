@@ -108,7 +108,7 @@ fn threads() -> Result<()> {
 fn budgets() -> Result<()> {
     println!("\nbudget              arena without       with   time with / without");
     for (name, mebibytes) in
-        [("gpt", 12), ("resnet", 18), ("srgan", 24), ("pinn_wave", 10), ("chain", 40)]
+        [("gpt", 8), ("resnet", 20), ("srgan", 18), ("pinn_wave", 3), ("chain", 40)]
     {
         let mut free = Compiled::new(&workload(name), Model::builder())?;
         let mut capped = Compiled::new(&workload(name), Model::builder().budget(mebibytes << 20))?;
@@ -127,7 +127,7 @@ fn scaling() -> Result<()> {
             "graphc 1\ninput x: f32[64] = normal(0, 1)\nparam w: f32[64] = normal(0, 1)\nh = x\n{body}output g = grad(sum(h), [w])"
         )
     };
-    println!("\nms to compile operations:    1,000     10,000    100,000");
+    println!("\nms to compile operations:    1,000     10,000    100,000   most MiB so far");
     for (name, text) in [
         ("elementwise chain", elementwise),
         ("dense layers", |count| dense_chain(count / 2, 16, 16)),
@@ -142,9 +142,16 @@ fn scaling() -> Result<()> {
                 tries.collect::<Result<Vec<_>>>()?.into_iter().fold(f64::INFINITY, f64::min)
             );
         }
-        println!();
+        println!(" {:>17}", peak_mebibytes().map_or("unknown".into(), |peak| peak.to_string()));
     }
     Ok(())
+}
+
+/// The most memory that this process has held, where Linux tells it.
+fn peak_mebibytes() -> Option<usize> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes = status.split_once("VmHWM:")?.1.split_whitespace().next()?;
+    Some(kibibytes.parse::<usize>().ok()? >> 10)
 }
 
 fn main() -> Result<()> {
