@@ -9,7 +9,7 @@
 
 use std::sync::Arc;
 
-use graphc_ir::graph::{Node, Op, OriginId, Slot, SlotId, SlotKind, View, Walk};
+use graphc_ir::graph::{Op, OriginId, Slot, SlotId, SlotKind, View, Walk};
 use graphc_ir::types::Axes;
 use graphc_ir::{Graph, Shape, TensorType, Value};
 
@@ -33,15 +33,14 @@ pub struct Packed {
 impl Packed {
     /// Adds the nodes that make it from `weight`, which is what its source holds.
     pub fn make(&self, graph: &mut Graph, weight: Value, origin: OriginId) -> Value {
-        let TensorType { dtype, .. } = graph[weight].ty;
+        let dtype = graph.dtype(weight);
         let walks = self.place.strides.iter().map(|&step| Some(Walk { axis: 0, step }));
         let view = View { start: [self.place.offset][..].into(), walks: walks.collect() };
         let steps = [
             (Op::Reshape, TensorType::new(dtype, &[graph[weight].ty.elements()])),
             (Op::View(view.into()), TensorType::new(dtype, &self.shape)),
         ];
-        let push = |x, (op, ty)| graph.push(Node { op, operands: [x][..].into(), ty, origin });
-        steps.into_iter().fold(weight, push)
+        steps.into_iter().fold(weight, |x, (op, ty)| graph.add(op, &[x], &ty, origin))
     }
 
     /// The step that writes it to the slot `copy` of `graph`.

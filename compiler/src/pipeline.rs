@@ -4,6 +4,8 @@
 //! the bytes that `memory::Live` counts and the times of [`crate::cost`]. Tiles and chains estimate
 //! their own change to those, and placement works from the finished stages.
 
+use std::rc::Rc;
+
 use graphc_ir::Graph;
 use graphc_ir::graph::{Slot, SlotId, SlotKind};
 
@@ -130,7 +132,7 @@ pub(crate) fn plan_without_loops(
 ) -> Result<Planned, Error> {
     let target = options.target;
     let (graph, kernels, packed) = to_kernels(graph, is_steady, target);
-    let planner = Planner { ordered: schedule(kernels), target };
+    let planner = Planner { ordered: schedule(kernels).into(), target };
     let mut plan = match options.budget {
         None => {
             let kernels = planner.unlimited().kernels;
@@ -174,33 +176,33 @@ fn checked(graph: Graph) -> Graph {
 }
 
 /// With no budget, chains may raise the peak a little.
-fn fastest(kernels: Kernels, target: Target) -> Plan {
+fn fastest(kernels: Rc<Kernels>, target: Target) -> Plan {
     let peak = peak_bytes(&kernels);
     placed(kernels, peak + (peak / 4).min(2 * target.profile.near_bytes), target)
 }
 
 /// A scan's body is small beside what the scan stacks, so its chains may take more room.
-fn repeated(kernels: Kernels, target: Target) -> Plan {
+fn repeated(kernels: Rc<Kernels>, target: Target) -> Plan {
     let peak = peak_bytes(&kernels);
     let ceiling = peak + (4 * peak).min(2 * target.profile.near_bytes);
-    let stages = stage_round(kernels, ceiling, target);
+    let stages = stage_round(Rc::unwrap_or_clone(kernels), ceiling, target);
     Plan { placement: place(&stages, 0), stages }
 }
 
-fn placed(kernels: Kernels, ceiling: usize, target: Target) -> Plan {
-    let stages = stage(kernels, ceiling, target);
+fn placed(kernels: Rc<Kernels>, ceiling: usize, target: Target) -> Plan {
+    let stages = stage(Rc::unwrap_or_clone(kernels), ceiling, target);
     Plan { placement: place(&stages, 0), stages }
 }
 
 /// Trades time for memory in a step whose kernels are in order.
 struct Planner {
-    ordered: Kernels,
+    ordered: Rc<Kernels>,
     target: Target,
 }
 
 /// Kernels that are ready for staging, with the most bytes alive among them and their time.
 struct Candidate {
-    kernels: Kernels,
+    kernels: Rc<Kernels>,
     peak: usize,
     time: f64,
 }
@@ -218,7 +220,8 @@ impl Candidate {
 }
 
 impl Planner {
-    fn candidate(&self, kernels: Kernels) -> Candidate {
+    fn candidate(&self, kernels: impl Into<Rc<Kernels>>) -> Candidate {
+        let kernels = kernels.into();
         Candidate { peak: peak_bytes(&kernels), time: self.target.step_time(&kernels), kernels }
     }
 
@@ -374,7 +377,7 @@ pub fn curve(graph: Graph, target: Target) -> Vec<Tradeoff> {
     for (graph, _) in loops::forms(graph, &options).flatten() {
         let is_steady = options.steady_slots(&graph);
         let planner =
-            Planner { ordered: schedule(to_kernels(graph, &is_steady, target).1), target };
+            Planner { ordered: schedule(to_kernels(graph, &is_steady, target).1).into(), target };
         let top = planner.unlimited();
         let rungs = planner.ladder(top.peak);
         add(fastest(top.kernels, target).placement.arena_bytes, top.time);

@@ -18,7 +18,7 @@ pub mod types;
 
 pub use graph::{Graph, Value};
 pub use program::Program;
-pub use span::{Language, Span};
+pub use span::{Language, Span, SpanData};
 pub use types::{DType, Data, Scalar, Shape, TensorType};
 
 /// Defines a typed 32-bit index into one of the compiler's tables.

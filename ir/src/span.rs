@@ -12,9 +12,11 @@ pub enum Language {
     Python,
 }
 
-/// Where the user wrote something.
+/// Where the user wrote something. It is shared by all that comes from there.
+pub type Span = Arc<SpanData>;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Span {
+pub struct SpanData {
     pub file: Arc<str>,
     /// Counted from 1; 0 when there is no source.
     pub line: u32,
@@ -31,7 +33,7 @@ pub struct Span {
     pub stack: u32,
 }
 
-impl fmt::Display for Span {
+impl fmt::Display for SpanData {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.file, self.line)?;
         match (&self.module, &self.traced_at) {

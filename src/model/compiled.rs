@@ -115,7 +115,7 @@ impl Compiled {
         let packed = packed.collect::<Result<_>>()?;
         let output = |((name, value), in_arena): (&(_, graphc_ir::Value), _)| Output {
             name: Clone::clone(name),
-            ty: graph[*value].ty.clone(),
+            ty: TensorType::clone(&graph[*value].ty),
             in_arena,
         };
         let outputs = graph.outputs.iter().zip(places).map(output).collect();

@@ -56,7 +56,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use graphc_ir::program::Init;
-use graphc_ir::{Span, text};
+use graphc_ir::{Span, SpanData, text};
 use prost::Message;
 use prost::bytes::Bytes;
 
@@ -131,7 +131,12 @@ impl Importer {
             survey::doubts(&nodes, opset).iter().for_each(|doubt| {
                 notify(&format!("warning: {}: {doubt}", path.display()));
             });
-            graph.span.replace(Span { file: file.clone(), line: 1, column: 1, ..Span::default() });
+            graph.span.replace(Span::new(SpanData {
+                file: file.clone(),
+                line: 1,
+                column: 1,
+                ..SpanData::default()
+            }));
             let inputs = boundary::inputs(&graph, main, &self.dims)?;
             let is_from_pytorch = model.producer_name == "pytorch";
             let translator =

@@ -79,7 +79,7 @@ impl<'m, 'g> Translator<'m, 'g> {
         scope.values.extend(inputs.iter().map(|&(name, value)| (name, Bound::Tensor(value))));
         let results: HashSet<_> = main.output.iter().map(|output| &output.name).collect();
         for (node, line) in nodes.iter().zip(2..) {
-            self.graph.span.borrow_mut().line = line;
+            graphc_ir::Span::make_mut(&mut self.graph.span.borrow_mut()).line = line;
             let is_output = node.output.iter().any(|name| results.contains(name));
             match if is_output { None } else { self.duplicate(node, &mut scope)? } {
                 Some((name, value)) => _ = scope.values.insert(name, Bound::Tensor(value)),

@@ -12,7 +12,7 @@ use std::panic::{self, AssertUnwindSafe, Location};
 use graphc_ir::diagnostic::{Code, Diagnostic};
 use graphc_ir::limits::MAX_RESULTS;
 use graphc_ir::program::Program;
-use graphc_ir::{Data, Language, Span, TensorType};
+use graphc_ir::{Data, Language, Span, SpanData, TensorType};
 
 pub use self::given::{Give, Given, Keywords};
 pub use self::recorder::TraceId;
@@ -66,7 +66,13 @@ fn stray(made_at: &'static Location<'static>) -> Tensor {
 pub fn caller() -> Span {
     let location = Location::caller();
     let (line, column) = (location.line(), location.column());
-    Span { file: location.file().into(), line, column, language: Language::Rust, ..Span::default() }
+    Span::new(SpanData {
+        file: location.file().into(),
+        line,
+        column,
+        language: Language::Rust,
+        ..SpanData::default()
+    })
 }
 
 /// Stands for the result of a mistake that is already reported.

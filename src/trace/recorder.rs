@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use graphc_ir::diagnostic::{Code, Diagnostic};
 use graphc_ir::program::{Arg, Arguments, Builder, DeclId, DeclKind, Declaration};
 use graphc_ir::program::{LocalId, Operand, OptimizerId, Program};
-use graphc_ir::{Data, Language, Span, TensorType};
+use graphc_ir::{Data, Language, Span, SpanData, TensorType};
 
 use super::scopes::Scopes;
 use super::{Give, Given};
@@ -154,14 +154,14 @@ impl Recorder {
     fn span(&mut self, at: Caller) -> Span {
         let file = self.files.entry(at.file()).or_insert_with(|| at.file().into()).clone();
         let module = self.scopes.module.clone();
-        Span {
+        Span::new(SpanData {
             file,
             line: at.line(),
             column: at.column(),
             module,
             language: Language::Rust,
-            ..Span::default()
-        }
+            ..SpanData::default()
+        })
     }
 
     fn arguments(
@@ -202,7 +202,10 @@ impl Recorder {
             Some(_) => "in another step, or in an earlier trace of this one",
             None => "outside any step",
         };
-        let made_at = Span { module: None, ..self.span(tensor.made_at) };
+        let made_at = Span::new(SpanData {
+            module: None,
+            ..Span::unwrap_or_clone(self.span(tensor.made_at))
+        });
         let message = format!("this uses a tensor that was made {place}");
         let mistake = Diagnostic::new(Code::Argument, self.span(at), message)
             .label(made_at, "made here")

@@ -189,7 +189,11 @@ impl Checker<'_> {
         self.found.sort_by_key(|(site, found)| (comes_late(found), *site, found.code));
         let mut told = FxHashSet::default();
         let is_new = |d: &Diagnostic| {
-            told.insert((d.code, graphc_ir::Span { stack: 0, ..d.span.clone() }, d.message.clone()))
+            told.insert((
+                d.code,
+                graphc_ir::SpanData { stack: 0, ..(*d.span).clone() },
+                d.message.clone(),
+            ))
         };
         self.found.into_iter().map(|(_, found)| found).filter(is_new).collect()
     }

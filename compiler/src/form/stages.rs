@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::{Body, Buffer, BufferId, Kernel, Nest, Routine};
 
 graphc_ir::entity!(
@@ -30,33 +32,33 @@ pub struct Stages {
 pub struct Stage {
     /// The kernels that it computes: one, or a chain that runs block by block.
     pub kernels: Range<usize>,
-    pub tasks: Vec<Task>,
-    pub reads: Vec<BufferId>,
-    pub writes: Vec<BufferId>,
+    pub tasks: Box<[Task]>,
+    pub reads: SmallVec<[BufferId; 4]>,
+    pub writes: SmallVec<[BufferId; 4]>,
     /// Its contents mean nothing before or after the stage. Calls name the buffers within it.
     pub scratch: Option<BufferId>,
     /// `(written, read)`: the two may have the same address if this is the last reader.
-    pub in_place: Vec<(BufferId, BufferId)>,
+    pub in_place: Box<[(BufferId, BufferId)]>,
 }
 
 /// What one thread does in a stage, in order.
 #[derive(Clone, Debug, Default)]
 pub struct Task {
-    pub runs: Vec<Run>,
+    pub runs: SmallVec<[Run; 1]>,
 }
 
 /// Makes the calls in order, `repeat` times over.
 #[derive(Clone, Debug)]
 pub struct Run {
     pub repeat: usize,
-    pub calls: Vec<Call>,
+    pub calls: Box<[Call]>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Call {
     pub callee: Callee,
     /// One for each argument; for a nest, one more for its scratch memory.
-    pub operands: Vec<Operand>,
+    pub operands: Box<[Operand]>,
     /// The entry of [`Stages::kernels`] that this is a part of.
     pub kernel: usize,
 }

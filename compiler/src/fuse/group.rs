@@ -5,6 +5,7 @@ use std::rc::Rc;
 use graphc_ir::graph::{Reduction, View};
 use graphc_ir::types::Axes;
 use graphc_ir::{Shape, Value};
+use smallvec::SmallVec;
 
 use super::lanes::Lanes;
 use crate::form::Routine;
@@ -33,14 +34,14 @@ pub struct Group {
     pub extents: Shape,
     pub kind: Kind,
     /// Everything that it computes.
-    pub computed: Vec<Mapped>,
+    pub computed: SmallVec<[Mapped; 4]>,
     /// What it computes whole and for good. It stores those that another group loads.
-    pub owned: Vec<Mapped>,
+    pub owned: SmallVec<[Mapped; 1]>,
     /// Whether another group loads anything that it owns.
     pub is_loaded: bool,
     pub sinks: Vec<Sink>,
     /// What it loads, with a map where it reads the value point by point.
-    pub loads: Vec<(Value, Option<Map>)>,
+    pub loads: SmallVec<[(Value, Option<Map>); 4]>,
     pub product: Option<Value>,
     pub lanes: Lanes,
 }
@@ -87,11 +88,11 @@ impl Group {
             value,
             extents,
             kind,
-            computed: Vec::new(),
-            owned: Vec::new(),
+            computed: SmallVec::new(),
+            owned: SmallVec::new(),
             is_loaded: false,
             sinks: Vec::new(),
-            loads: Vec::new(),
+            loads: SmallVec::new(),
             product: None,
             lanes: Lanes::default(),
         }

@@ -102,7 +102,7 @@ fn evaluate(graph: &Graph, slots: &[Data]) -> Vec<Data> {
         }
     }
     let data = |value: &Value| {
-        Data::from_scalars(graph[*value].ty.clone(), held(&tensors, value).iter().copied())
+        Data::from_scalars((*graph[*value].ty).clone(), held(&tensors, value).iter().copied())
     };
     graph.roots().map(|root| data(&root)).collect()
 }

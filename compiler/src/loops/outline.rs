@@ -76,15 +76,12 @@ impl Outliner<'_> {
         let missing = ancestors(old, read.iter().flatten().copied(), is_missing);
         missing.into_iter().try_for_each(|value| self.add(value))?;
 
-        let push = |new: &mut Graph, op, operands: &[Value], ty, origin| {
-            new.push(Node { op, operands: operands.into(), ty, origin })
-        };
         let mut operands = Vec::new();
         for value in read {
             let positions = TensorType::new(DType::I64, &[rounds.length]);
             operands.push(match value {
                 Some(value) => self.of(value),
-                None => push(&mut self.new, Op::Iota { axis: 0 }, &[], positions, origin),
+                None => self.new.add(Op::Iota { axis: 0 }, &[], &positions, origin),
             });
         }
         let is_shared: Vec<bool> = draft.roles.iter().map(|&role| role == Role::Shared).collect();
@@ -106,12 +103,11 @@ impl Outliner<'_> {
             flops: work.saturating_mul(rounds.length as u64),
             nanoseconds: (time * rounds.length as f64) as u64,
         };
-        let (op, ty) = (Op::Loop(Loop::Call(call.into())), old[end].ty.clone());
-        let call = push(&mut self.new, op, &operands, ty, origin);
+        let call = self.new.add(Op::Loop(Loop::Call(call.into())), &operands, &old[end].ty, origin);
         for (index, (result, ty)) in draft.written.into_iter().enumerate() {
             if let Some(result) = result {
                 let op = Op::Loop(Loop::Result(index));
-                let value = push(&mut self.new, op, &[call], ty, old[result].origin);
+                let value = self.new.add(op, &[call], &ty, old[result].origin);
                 self.made[result.index()] = Some(value);
             }
         }
@@ -172,9 +168,9 @@ impl Draft {
                 let is_last = |&&result: &&Value| {
                     old.loop_op(result) == Some(&Loop::Last) && old[result].operands[1] == value
                 };
-                draft.written.push((results.iter().find(is_last).copied(), node.ty.clone()));
+                draft.written.push((results.iter().find(is_last).copied(), (*node.ty).clone()));
             }
-            let (slot, copy) = draft.slot(role, node.ty, node.origin);
+            let (slot, copy) = draft.slot(role, (*node.ty).clone(), node.origin);
             copies.insert(value, copy);
             slots.insert(value, slot);
         }
@@ -191,12 +187,12 @@ impl Draft {
                 Op::Loop(Loop::Total) => Role::Zeroed,
                 _ => continue,
             };
-            let (slot, so_far) = draft.slot(role, row.clone(), *origin);
+            let (slot, so_far) = draft.slot(role, (**row).clone(), *origin);
             if role == Role::Zeroed {
                 value = draft.graph.apply(Op::Binary(Binary::Add), &[so_far, value], *origin);
             }
             draft.graph.updates.push((slot, value));
-            draft.written.push((Some(result), ty.clone()));
+            draft.written.push((Some(result), (**ty).clone()));
         }
         draft
     }

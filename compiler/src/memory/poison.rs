@@ -56,16 +56,16 @@ pub fn instrument(plan: &mut Plan) {
 fn routines(calls: &[(Routine, BufferId, usize)], kernels_done: usize) -> Stage {
     let call = |&(routine, buffer, offset): &(Routine, BufferId, usize)| Call {
         callee: Callee::Routine(routine),
-        operands: vec![Operand { buffer: Some(buffer), offset: offset as i64, stride: 0 }],
+        operands: [Operand { buffer: Some(buffer), offset: offset as i64, stride: 0 }].into(),
         kernel: kernels_done.saturating_sub(1),
     };
     let run = Run { repeat: 1, calls: calls.iter().map(call).collect() };
     Stage {
         kernels: kernels_done..kernels_done,
-        tasks: vec![Task { runs: vec![run] }],
-        reads: Vec::new(),
-        writes: Vec::new(),
+        tasks: [Task { runs: [run].into() }].into(),
+        reads: Default::default(),
+        writes: Default::default(),
         scratch: None,
-        in_place: Vec::new(),
+        in_place: Default::default(),
     }
 }

@@ -206,7 +206,7 @@ impl Rewriter<'_> {
     /// `[n, c, h, w]` with enough zeros around it to have the rows and columns of `reach`.
     fn padded(&mut self, value: Value, reach: [(isize, isize); 2]) -> Padded {
         let value = self.permute(value, &CHANNELS_LAST);
-        let mut whole = self[value].ty.clone();
+        let mut whole = TensorType::clone(&self[value].ty);
         let mut region = Region::dense(&[0; 4]);
         for (axis, (low, high)) in (1..).zip(reach) {
             let (low, high) = (low.min(0), high.max(whole.shape[axis] as isize));

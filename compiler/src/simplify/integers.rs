@@ -32,7 +32,7 @@ impl Rewriter<'_> {
             Op::Cast if dtype.is_float() => {
                 let source = self[operands[0]].clone();
                 let operands = self.cast_all(&source.operands, dtype);
-                let ty = TensorType { dtype, shape: source.ty.shape.clone() };
+                let ty = self.graph.shared(&TensorType::new(dtype, &source.ty.shape));
                 Some(self.add(graphc_ir::graph::Node { operands, ty, ..source }))
             }
             _ => None,

@@ -167,7 +167,7 @@ impl Rewriter<'_> {
             _ => {}
         }
         operands.insert(0, base);
-        self.intern(Op::Assemble(regions), &operands, ty)
+        self.intern(Op::Assemble(Vec::into_boxed_slice(regions)), &operands, ty)
     }
 }
 

@@ -7,7 +7,7 @@ use graphc_ir::{Scalar, Shape, TensorType, Value};
 use super::Rewriter;
 
 impl Rewriter<'_> {
-    pub fn reduce(&mut self, kind: Reduction, axes: &[usize], x: Value, ty: TensorType) -> Value {
+    pub fn reduce(&mut self, kind: Reduction, axes: &[usize], x: Value, ty: &TensorType) -> Value {
         let shape = self.shape(x);
         let count: usize = axes.iter().map(|&axis| shape[axis]).product();
         match (count, self.constant(x), kind) {

@@ -1,5 +1,6 @@
 //! Builds a graph in which equal nodes are one node, applying every local rule on the way in.
 
+use std::borrow::Borrow;
 use std::hash::BuildHasher;
 use std::ops::Index;
 
@@ -47,7 +48,7 @@ impl Rewriter<'_> {
             Op::Assemble(regions) => {
                 self.assemble(operands[0], regions.into_iter().zip(operands[1..].iter().copied()))
             }
-            Op::Reduce { kind, axes } => self.reduce(kind, &axes, operands[0], ty),
+            Op::Reduce { kind, axes } => self.reduce(kind, &axes, operands[0], &ty),
             Op::Cumulative { axis, .. } if ty.shape[axis] == 1 => operands[0],
             Op::Einsum(_) | Op::Conv(..) | Op::Gather { .. } if has_empty_operand => {
                 self.zeros(&ty)
@@ -60,8 +61,9 @@ impl Rewriter<'_> {
     }
 
     /// The node as it is, with no rule applied.
-    pub fn intern(&mut self, op: Op, operands: &[Value], ty: TensorType) -> Value {
+    pub fn intern(&mut self, op: Op, operands: &[Value], ty: impl Borrow<TensorType>) -> Value {
         let hash = |node: &Node| FxBuildHasher.hash_one((&node.op, &node.operands, &node.ty));
+        let ty = self.graph.shared(ty.borrow());
         let (node, graph) =
             (Node { op, operands: operands.into(), ty, origin: self.origin }, &*self.graph);
         let is_same = |&other: &Value| {

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::progress::Progress;
 use super::usage::{Member, Usage, in_place, place_blocks, usage};
@@ -91,13 +92,13 @@ impl StageWriter {
         let blocks_bytes = place_blocks(&order, &mut usage, split, progress);
         let (tasks, scratch) = self.tasks(&members, split, &order, &usage, blocks_bytes);
         let placed = order.iter().copied().filter(|buffer| usage[buffer].block.is_none());
-        let (writes, reads): (Vec<_>, Vec<_>) =
+        let (writes, reads): (SmallVec<_>, _) =
             placed.partition(|buffer| usage[buffer].writers > 0);
         let first = self.stages.kernels.len();
         self.stages.stages.push(Stage {
             kernels: first..first + members.len(),
-            tasks,
-            in_place: in_place(&members, &usage, &writes, &self.stages.buffers),
+            tasks: tasks.into(),
+            in_place: in_place(&members, &usage, &writes, &self.stages.buffers).into(),
             reads,
             writes,
             scratch,
@@ -154,7 +155,7 @@ impl StageWriter {
         let (start, rows) = (own.start, own.len());
         // With several blocks, each adds to the task's partial sums in turn.
         let resumes = rows > block;
-        let (mut runs, mut calls) = (Vec::with_capacity(1), Vec::new());
+        let (mut runs, mut calls) = (SmallVec::new(), Vec::new());
         for (index, member) in draft.members.iter().enumerate().filter(|_| resumes) {
             for sums in &member.sums {
                 let mut sum = operand(member.whole.kernel.args[sums.arg]);
@@ -162,7 +163,7 @@ impl StageWriter {
                 calls.push(self.call(draft, index, partial::starting(sums), vec![sum]));
             }
         }
-        runs.extend((!calls.is_empty()).then_some(Run { repeat: 1, calls }));
+        runs.extend((!calls.is_empty()).then_some(Run { repeat: 1, calls: calls.into() }));
         let (whole, members) = (rows / block, draft.members.len());
         for (first, rows, repeat) in
             [(start, block, whole), (start + whole * block, rows % block, 1)]
@@ -197,7 +198,11 @@ impl StageWriter {
                     operand.offset += (rows.start * bytes) as i64;
                 }
                 let routine = if cut.is_some() { routine.with_rows(rows.len()) } else { routine };
-                return Call { callee: Callee::Routine(routine), operands, kernel };
+                return Call {
+                    callee: Callee::Routine(routine),
+                    operands: operands.into(),
+                    kernel,
+                };
             }
         };
         let block = draft.split.block;
@@ -227,7 +232,7 @@ impl StageWriter {
         draft: &mut Draft,
         index: usize,
         nest: Nest,
-        mut operands: Vec<Operand>,
+        operands: Vec<Operand>,
     ) -> Call {
         let (id, bytes) = *self.known.entry(Arc::new(nest)).or_insert_with_key(|nest| {
             self.stages.nests.push(nest.clone());
@@ -241,8 +246,7 @@ impl StageWriter {
             *size = bytes.max(*size);
             working
         });
-        operands.reserve_exact(1);
-        operands.push(Operand { buffer, offset: 0, stride: 0 });
+        let operands = [&operands[..], &[Operand { buffer, offset: 0, stride: 0 }]].concat().into();
         Call { callee: Callee::Nest(id), operands, kernel: self.stages.kernels.len() + index }
     }
 }

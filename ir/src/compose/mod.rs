@@ -17,9 +17,7 @@ use rustc_hash::FxHashMap;
 pub use self::arithmetic::Beside;
 pub use self::derivative::Derivative;
 pub use self::movement::broadcast_shapes;
-use crate::graph::{
-    Check, Graph, Node, Op, Operands, OriginId, Rule, Slot, SlotId, SlotKind, Value,
-};
+use crate::graph::{Check, Graph, Op, Operands, OriginId, Rule, Slot, SlotId, SlotKind, Value};
 use crate::limits::fits;
 use crate::types::{DType, Data, Scalar, Shape, TensorType};
 
@@ -88,13 +86,18 @@ impl Tape {
         Term { tape: self, value }
     }
 
-    pub fn push(&self, op: Op, operands: &[Value], ty: TensorType) -> Term<'_> {
-        let recording = &mut *self.0.borrow_mut();
+    pub fn push(
+        &self,
+        op: Op,
+        operands: &[Value],
+        ty: impl std::borrow::Borrow<TensorType>,
+    ) -> Term<'_> {
+        let (recording, ty) = (&mut *self.0.borrow_mut(), ty.borrow());
         if !fits(&ty.shape) {
             recording.oversize.get_or_insert_with(|| ty.shape.clone());
         }
         let origin = OriginId::new(recording.origin);
-        self.term(recording.graph.push(Node { op, operands: operands.into(), ty, origin }))
+        self.term(recording.graph.add(op, operands, ty, origin))
     }
 
     /// Pushes a node whose type follows from its operands.
@@ -150,7 +153,7 @@ impl Tape {
 
 impl<'t> Term<'t> {
     pub fn ty(self) -> TensorType {
-        self.tape.graph()[self.value].ty.clone()
+        TensorType::clone(&self.tape.graph()[self.value].ty)
     }
 
     pub fn dtype(self) -> DType {

@@ -117,7 +117,7 @@ impl<'t> Term<'t> {
     /// This term with each region replaced by its piece.
     pub fn assemble(self, pieces: impl IntoIterator<Item = (Region, Self)>) -> Self {
         let (regions, pieces): (Vec<_>, Vec<_>) = pieces.into_iter().unzip();
-        self.apply(Op::Assemble(regions), &pieces)
+        self.apply(Op::Assemble(Vec::into_boxed_slice(regions)), &pieces)
     }
 
     /// Joins terms that agree on every axis but `axis`. There is at least one.

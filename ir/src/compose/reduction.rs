@@ -20,7 +20,7 @@ impl Term<'_> {
         }
         let mut axes = Axes::from_slice(axes);
         axes.sort_unstable();
-        self.apply(Op::Reduce { kind, axes }, &[])
+        self.apply(Op::Reduce { kind, axes: axes[..].into() }, &[])
     }
 
     pub fn sum(self, axes: &[usize]) -> Self {

@@ -90,9 +90,9 @@ impl Diagnostic {
 
 /// The lines of one file from the first mark to the last. The renderer folds the unmarked ones.
 fn excerpt<'a>(marks: &'a [Mark<'_>], sources: &Sources) -> Snippet<'a, Annotation<'a>> {
-    let Span { file, line: first, .. } = marks[0].span;
+    let (file, first) = (&marks[0].span.file, marks[0].span.line);
     let line_at = |number| sources.line(file, number).unwrap_or_default();
-    let (mut source, mut next, mut annotations) = (String::new(), *first, Vec::new());
+    let (mut source, mut next, mut annotations) = (String::new(), first, Vec::new());
     for marks in marks.chunk_by(|a, b| a.span.line == b.span.line) {
         let number = marks[0].span.line;
         if number == next + 1 {
@@ -111,7 +111,7 @@ fn excerpt<'a>(marks: &'a [Mark<'_>], sources: &Sources) -> Snippet<'a, Annotati
         }
         next = number + 1;
     }
-    Snippet::source(source).path(&**file).line_start(*first as usize).annotations(annotations)
+    Snippet::source(source).path(&**file).line_start(first as usize).annotations(annotations)
 }
 
 fn help_title(help: &Help) -> Group<'static> {

@@ -118,8 +118,8 @@ impl Graph {
         };
         match (op, operands) {
             (Loop::Round(_), []) => *ty == integer,
-            (Loop::Round(_), &[count]) => *ty == integer && self[count].ty == integer,
-            (Loop::Carry, &[round, first]) => is_round(round) && self[first].ty == *ty,
+            (Loop::Round(_), &[count]) => *ty == integer && *self[count].ty == integer,
+            (Loop::Carry, &[round, first]) => is_round(round) && *self[first].ty == *ty,
             (Loop::Slice, &[round, rows]) => is_round(round) && are_rows(&self[rows].ty, ty, round),
             (Loop::End, &[round, ref pairs @ ..]) => {
                 let fits = |pair: &[Value]| {
@@ -132,7 +132,7 @@ impl Graph {
                 is_end(end) && self.carries(end).any(|(own, _)| own == carry)
             }
             (Loop::Stack, &[end, value]) => is_end(end) && are_rows(ty, &self[value].ty, end),
-            (Loop::Total, &[end, value]) => is_end(end) && self[value].ty == *ty,
+            (Loop::Total, &[end, value]) => is_end(end) && *self[value].ty == *ty,
             (Loop::Call(_), _) => true,
             (&Loop::Result(index), &[call]) => matches!(self.loop_op(call),
                 Some(Loop::Call(call)) if call.written.get(index) == Some(&ty.bytes())),

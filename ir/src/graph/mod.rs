@@ -9,6 +9,7 @@ mod view;
 use std::ops::Index;
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 pub use self::loops::{Loop, Planned, Rounds};
@@ -31,13 +32,14 @@ crate::entity!(
     OriginId, "o"
 );
 
-pub type Operands = SmallVec<[Value; 3]>;
+pub type Operands = SmallVec<[Value; 4]>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Node {
     pub op: Op,
     pub operands: Operands,
-    pub ty: TensorType,
+    /// A step has few different types, and may have millions of nodes.
+    pub ty: Arc<TensorType>,
     pub origin: OriginId,
 }
 
@@ -99,6 +101,7 @@ pub enum Rule {
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
     nodes: Vec<Node>,
+    types: FxHashSet<Arc<TensorType>>,
     pub slots: Vec<Slot>,
     pub origins: Vec<Origin>,
     /// The place of each `backward` and `grad`, in order.
@@ -118,16 +121,31 @@ impl Graph {
         value
     }
 
-    /// Pushes a node whose type follows from its operands, and panics for any other.
-    pub fn apply(&mut self, op: Op, operands: &[Value], origin: OriginId) -> Value {
-        let ty = self.infer(&op, operands).expect("the operands fix this primitive's type");
+    /// The type as a [`Node`] holds it.
+    pub fn shared(&mut self, ty: &TensorType) -> Arc<TensorType> {
+        self.types.get(ty).cloned().unwrap_or_else(|| {
+            let new = Arc::new(ty.clone());
+            self.types.insert(new.clone());
+            new
+        })
+    }
+
+    pub fn add(&mut self, op: Op, operands: &[Value], ty: &TensorType, origin: OriginId) -> Value {
+        let ty = self.shared(ty);
         self.push(Node { op, operands: operands.into(), ty, origin })
     }
 
-    /// Empties the graph, and keeps its memory for nodes.
+    /// Pushes a node whose type follows from its operands, and panics for any other.
+    pub fn apply(&mut self, op: Op, operands: &[Value], origin: OriginId) -> Value {
+        let ty = self.infer(&op, operands).expect("the operands fix this primitive's type");
+        self.add(op, operands, &ty, origin)
+    }
+
+    /// Empties the graph, and keeps its types and its memory for nodes.
     pub fn clear(&mut self) {
         self.nodes.clear();
-        *self = Self { nodes: self.take_nodes(), ..Self::default() };
+        let types = std::mem::take(&mut self.types);
+        *self = Self { nodes: self.take_nodes(), types, ..Self::default() };
     }
 
     pub fn len(&self) -> usize {

@@ -36,7 +36,7 @@ pub enum Op {
     /// Removes `axes`, which ascend.
     Reduce {
         kind: Reduction,
-        axes: Axes<usize>,
+        axes: Box<[usize]>,
     },
     /// Each element combined with all that come before it along `axis`, as in `cumsum`.
     Cumulative {
@@ -55,7 +55,7 @@ pub enum Op {
     Reshape,
     /// `[base, pieces...]`: `base` with each region replaced by its piece. Regions are disjoint.
     /// Padding, concatenation and writing a slice are all this.
-    Assemble(Vec<Region>),
+    Assemble(Box<[Region]>),
     /// Its operand in memory of its own, perhaps in another layout. Only the back end makes it.
     Copy,
     /// The mean of its operand over the ranks of a data-parallel job.

@@ -15,7 +15,7 @@ pub struct Malformed {
 impl Graph {
     /// The type of `op`'s result, where its operands fix it.
     pub fn infer(&self, op: &Op, operands: &[Value]) -> Option<TensorType> {
-        let ty = |position: usize| operands.get(position).map(|&operand| &self[operand].ty);
+        let ty = |position: usize| operands.get(position).map(|&operand| &*self[operand].ty);
         let with = |dtype| Some(TensorType::new(dtype, &ty(0)?.shape));
         match op {
             Op::Slot(slot) => self.slots.get(slot.index()).map(|slot| slot.ty.clone()),
@@ -57,7 +57,7 @@ impl Graph {
                 return fault(value, "it has no origin");
             }
             let inferred = self.infer(&node.op, &node.operands);
-            if inferred.is_some_and(|ty| ty != node.ty) || !self.is_well_typed(node) {
+            if inferred.is_some_and(|ty| ty != *node.ty) || !self.is_well_typed(node) {
                 let operands: Vec<_> =
                     node.operands.iter().map(|&v| self[v].ty.to_string()).collect();
                 let operands = operands.join(", ");
@@ -71,7 +71,7 @@ impl Graph {
         for &(id, value) in &self.updates {
             let slot = self.slots.get(id.index());
             if !slot
-                .is_some_and(|slot| slot.kind == SlotKind::Variable && slot.ty == self[value].ty)
+                .is_some_and(|slot| slot.kind == SlotKind::Variable && slot.ty == *self[value].ty)
                 || std::mem::replace(&mut written[id.index()], true)
             {
                 return fault(value, "it is not the one update of a variable of its type");
@@ -88,7 +88,8 @@ impl Graph {
         if let Op::Loop(op) = op {
             return self.loop_fits(op, operands, ty);
         }
-        let operands: Vec<_> = operands.iter().map(|&operand| &self[operand].ty).collect();
+        let ty: &TensorType = ty;
+        let operands: Vec<_> = operands.iter().map(|&operand| &*self[operand].ty).collect();
         let (float, boolean) = (ty.dtype.is_float(), ty.dtype == DType::Bool);
         match (op, operands.as_slice()) {
             (Op::Slot(slot), []) => slot.index() < self.slots.len(),

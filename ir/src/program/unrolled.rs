@@ -64,7 +64,9 @@ mod tests {
     #[test]
     fn only_a_long_chain_through_one_line_is_noted() {
         let note = |rounds, is_chained| {
-            let span = |line| Span { line, language: Language::Rust, ..Span::default() };
+            let span = |line| {
+                Span::new(crate::SpanData { line, language: Language::Rust, ..Default::default() })
+            };
             let mut builder = Builder::new();
             let mut x = builder.call("zeros", Arguments::new([2.into()]), span(1)).unwrap()[0];
             for _ in 0..rounds {

@@ -25,7 +25,7 @@ pub use self::read::parse;
 pub use self::rewrite::apply;
 pub use self::rewrite::splices;
 use crate::diagnostic::{Code, Diagnostic};
-use crate::span::Span;
+use crate::span::{Span, SpanData};
 
 /// The first line of every file.
 const HEADER: &str = "graphc 1";
@@ -52,12 +52,14 @@ fn noting_limit(mut errors: Vec<Diagnostic>) -> Vec<Diagnostic> {
 }
 
 fn source_text<'a>(file: &Arc<str>, bytes: &'a [u8]) -> Result<Cow<'a, str>, Vec<Diagnostic>> {
-    let at = |line: usize| Span {
-        file: file.clone(),
-        line: line as u32,
-        column: 1,
-        length: 1,
-        ..Span::default()
+    let at = |line: usize| {
+        Span::new(SpanData {
+            file: file.clone(),
+            line: line as u32,
+            column: 1,
+            length: 1,
+            ..SpanData::default()
+        })
     };
     if bytes.len() > MAX_BYTES {
         let message = format!("the file is larger than {} MiB", MAX_BYTES >> 20);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::origin::Origin;
 use super::parser::Fault;
 use crate::diagnostic::Diagnostic;
-use crate::span::Span;
+use crate::span::{Span, SpanData};
 
 /// One line of one file.
 pub struct Place<'a> {
@@ -32,15 +32,15 @@ impl<'a> Place<'a> {
         let characters = |end| end - self.continuations.partition_point(|&at| at < end);
         let (start, end) = (characters(bytes.start), characters(bytes.end));
         // The limit on a file's size keeps all three within 32 bits.
-        Span {
+        Span::new(SpanData {
             file: self.file.clone(),
             line: self.line as u32,
             column: start as u32 + 1,
             length: (end - start).max(1) as u32,
             module: self.origin.module.clone(),
             traced_at: self.origin.traced_at.clone(),
-            ..Span::default()
-        }
+            ..SpanData::default()
+        })
     }
 
     pub fn diagnose(&self, fault: Fault) -> Diagnostic {

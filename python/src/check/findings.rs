@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use graphc_ir::diagnostic::{Change, Code, Diagnostic, Edit, Help, Severity, Sources};
-use graphc_ir::{Language, Span, text};
+use graphc_ir::{Language, Span, SpanData, text};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
@@ -89,7 +89,7 @@ impl<'py> Findings<'py> {
         let edits = found.helps.iter_mut().flat_map(|help| &mut help.edits);
         let spans = found.labels.iter_mut().map(|label| &mut label.span);
         for span in spans.chain(edits.map(|edit| &mut edit.span)).chain([&mut found.span]) {
-            span.file = shown(&span.file).into();
+            Arc::make_mut(span).file = shown(&span.file).into();
         }
         (found.render(&mut self.sources, false), found.render(&mut self.sources, true))
     }
@@ -110,7 +110,7 @@ impl<'py> Findings<'py> {
             let (file, language) = (Arc::from(&**file), Language::Python);
             self.load(&file)?;
             let text = format!("{}\n", self.sources.line(&file, *line).unwrap_or_default());
-            let span = Span { file, line: *line, language, ..Span::default() };
+            let span = Span::new(SpanData { file, line: *line, language, ..SpanData::default() });
             help.edits.push(Edit { span, change: Change::Splice(*start..*end, new.clone()) });
             [*start, *end] =
                 [*start, *end].map(|at| text.get(..at).map_or(0, |s| s.chars().count()));

@@ -8,7 +8,7 @@ use graphc_ir::diagnostic::Code;
 use graphc_ir::ops::autograd::{Autograd, Dependence, Input, Kind, Saved, Sharing, Slope};
 use graphc_ir::program::{Action, Arguments, Builder, DeclId, DeclKind, Declaration};
 use graphc_ir::program::{Opaque, Operand, OptimizerId, Zeroed};
-use graphc_ir::{DType, Language, Span, TensorType, limits};
+use graphc_ir::{DType, Language, Span, SpanData, TensorType, limits};
 use pyo3::prelude::*;
 
 use super::findings::{Finding, Findings};
@@ -43,7 +43,15 @@ impl Transcript {
     ) -> usize {
         let ((file, line, column, length), number) = (at, self.spans.len());
         let (file, language, stack) = (file.into(), Language::Python, number as u32);
-        let span = Span { file, line, column, length, language, stack, ..Span::default() };
+        let span = Span::new(SpanData {
+            file,
+            line,
+            column,
+            length,
+            language,
+            stack,
+            ..SpanData::default()
+        });
         let mut frames = caller.map_or(Vec::new(), |at| self.recording.stacks[at].frames.clone());
         frames.push((function, span.clone()));
         self.recording.stacks.push(Stack { frames, in_library });

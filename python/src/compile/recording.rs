@@ -6,7 +6,7 @@ use graphc::hosted;
 use graphc_ir::program::{Action, Arg, Arguments, Builder, DeclId, DeclKind, Declaration};
 use graphc_ir::program::{Operand, Results, Statement, Zeroed};
 use graphc_ir::span::Language;
-use graphc_ir::{DType, Span, TensorType};
+use graphc_ir::{DType, Span, SpanData, TensorType};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
@@ -61,15 +61,15 @@ impl Recording {
     fn at(&mut self, file: &str, line: u32, column: u32, length: u32, module: Option<&str>) {
         let file = if *self.span.file == *file { self.span.file.clone() } else { file.into() };
         let module = module.map(Arc::from);
-        self.span = Span {
+        self.span = Span::new(SpanData {
             file,
             line,
             column,
             length,
             module,
             language: Language::Python,
-            ..Span::default()
-        };
+            ..SpanData::default()
+        });
     }
 
     fn declare(

@@ -10,6 +10,7 @@ mod updates;
 
 use cranelift::codegen::entity::SecondaryMap;
 use petgraph::Direction;
+use smallvec::SmallVec;
 
 use self::dependencies::Dependencies;
 use super::live::{Footprint, Live};
@@ -25,15 +26,14 @@ const ROUNDS: usize = 3;
 /// Reorders the kernels and empties `updates`. In the result, every kernel that reads a variable's
 /// old value comes before any other that writes the new one.
 pub fn schedule(kernels: Kernels) -> Kernels {
-    let mut direct = updates::possible_in_place(&kernels);
-    let mut best = ordered(updates::resolve(kernels.clone(), &direct));
-    if updates::give_up_long_waits(&kernels, &mut direct) {
-        let impatient = ordered(updates::resolve(kernels, &direct));
-        if impatient.0.is_lower_than(&best.0) {
-            best = impatient;
-        }
+    let direct = updates::possible_in_place(&kernels);
+    let mut impatient = direct.clone();
+    if !updates::give_up_long_waits(&kernels, &mut impatient) {
+        return ordered(updates::resolve(kernels, &direct)).1;
     }
-    best.1
+    let patient = ordered(updates::resolve(kernels.clone(), &direct));
+    let impatient = ordered(updates::resolve(kernels, &impatient));
+    if impatient.0.is_lower_than(&patient.0) { impatient.1 } else { patient.1 }
 }
 
 fn ordered(mut kernels: Kernels) -> (Score, Kernels) {
@@ -50,7 +50,7 @@ struct Problem<'a> {
     /// For each node of `dependencies`.
     footprints: Vec<Footprint>,
     /// The kernels that touch each buffer.
-    users: SecondaryMap<BufferId, Vec<usize>>,
+    users: SecondaryMap<BufferId, SmallVec<[usize; 2]>>,
 }
 
 /// The nodes of the dependency graph, in an order that can run.
@@ -77,7 +77,7 @@ impl<'a> Problem<'a> {
     fn new(step: &'a Kernels) -> Self {
         let (dependencies, mut footprints) = (Dependencies::new(step), Footprint::of_each(step));
         footprints.resize_with(dependencies.len(), Footprint::default);
-        let mut users = SecondaryMap::<_, Vec<_>>::new();
+        let mut users = SecondaryMap::<_, SmallVec<_>>::new();
         for (kernel, footprint) in footprints.iter().enumerate() {
             footprint.touched.iter().for_each(|&buffer| users[buffer].push(kernel));
         }
