@@ -33,7 +33,7 @@ pub struct Recording {
     /// The passes whose gradients a hook may have read.
     pub hooked: FxHashSet<StatementId>,
     pub holders: Vec<Holder>,
-    /// Indexed by [`Span::stack`].
+    /// Indexed by [`graphc_ir::SpanData::stack`].
     pub stacks: Vec<Stack>,
     /// Numbers the modules of installed packages, for the parameters within one.
     pub library_modules: FxHashMap<DeclId, usize>,
