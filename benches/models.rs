@@ -4,6 +4,7 @@
 //! name the other tables. `benches/peers/bench.py` sets PyTorch and JAX beside the first.
 
 use std::path::Path;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use graphc::{Builder, Emitter, Model, Named, Program, Result, Step, Warnings};
@@ -119,19 +120,23 @@ fn budgets() -> Result<()> {
     Ok(())
 }
 
+fn elementwise_chain(operations: usize) -> String {
+    let body = "h = tanh(h * w) + x\n".repeat(operations / 3);
+    format!(
+        "graphc 1\ninput x: f32[64] = normal(0, 1)\nparam w: f32[64] = normal(0, 1)\nh = x\n{body}output g = grad(sum(h), [w])"
+    )
+}
+
+type Text = fn(usize) -> String;
+
+const GROWING: [(&str, Text); 2] = [
+    ("elementwise chain", elementwise_chain),
+    ("dense layers", |operations| dense_chain(operations / 2, 16, 16)),
+];
+
 fn scaling() -> Result<()> {
-    type Text = fn(usize) -> String;
-    let elementwise: Text = |count| {
-        let body = "h = tanh(h * w) + x\n".repeat(count / 3);
-        format!(
-            "graphc 1\ninput x: f32[64] = normal(0, 1)\nparam w: f32[64] = normal(0, 1)\nh = x\n{body}output g = grad(sum(h), [w])"
-        )
-    };
-    println!("\nms to compile operations:    1,000     10,000    100,000   most MiB so far");
-    for (name, text) in [
-        ("elementwise chain", elementwise),
-        ("dense layers", |count| dense_chain(count / 2, 16, 16)),
-    ] {
+    println!("\nms to compile operations:    1,000     10,000    100,000   MiB for the last");
+    for (name, text) in GROWING {
         print!("{name:<23}");
         for count in [1_000, 10_000, 100_000] {
             let tries = (0..3).map(|_| {
@@ -142,7 +147,10 @@ fn scaling() -> Result<()> {
                 tries.collect::<Result<Vec<_>>>()?.into_iter().fold(f64::INFINITY, f64::min)
             );
         }
-        println!(" {:>17}", peak_mebibytes().map_or("unknown".into(), |peak| peak.to_string()));
+        // A process of its own holds nothing that earlier steps have left.
+        let own = std::env::current_exe().and_then(|own| Command::new(own).arg(name).output());
+        let peak = own.expect("the bench can run itself").stdout;
+        println!(" {:>18}", String::from_utf8_lossy(&peak));
     }
     Ok(())
 }
@@ -157,6 +165,11 @@ fn peak_mebibytes() -> Option<usize> {
 fn main() -> Result<()> {
     let wanted: Vec<String> =
         std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    if let Some((_, text)) = GROWING.iter().find(|(name, _)| wanted == [*name]) {
+        Compiled::new(&text(100_000), Model::builder())?;
+        peak_mebibytes().inspect(|peak| print!("{peak}"));
+        return Ok(());
+    }
     let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name);
     let files = std::fs::read_dir(folder()).expect("the workloads are there").flatten();
     let mut names: Vec<String> = files
