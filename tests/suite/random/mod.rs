@@ -96,7 +96,7 @@ fn printed_programs_read_back_the_same() {
 fn programs_that_once_went_wrong_are_right() {
     for text in include_str!("regressions.gir").split("\n\n") {
         // The last seeds draw the threads and the budgets that some of them need.
-        for seed in (0..12).chain([1123, 66129]) {
+        for seed in (0..12).chain([1123, 44598, 66129]) {
             let verdict = oracle::compare(text, Settings::drawn(seed));
             assert!(matches!(verdict, Verdict::Right), "{verdict:?}\n{text}");
         }

@@ -1,13 +1,15 @@
 //! How each buffer of the arena is made, what that costs, and until when it can be done again.
 
 use cranelift::codegen::entity::SecondaryMap;
-use graphc_ir::graph::Compare;
-use rustc_hash::FxHashMap;
+use graphc_ir::graph::{Compare, Reduction};
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::prune::pruned;
 use crate::Target;
-use crate::form::{BufferId, Expr, ExprId, ExprKind, Home, Kernels, Nest, Routine, Work};
+use crate::form::{
+    BufferId, Expr, ExprId, ExprKind, Home, Kernel, Kernels, Mode, Nest, Routine, Store, Work,
+};
 use crate::memory::aligned;
 use crate::memory::uses::Uses;
 
@@ -77,6 +79,7 @@ pub fn recipes(step: &Kernels, mut room: usize, target: Target) -> Recipes {
                 continue;
             }
             let kernel = pruned(whole, |other| other == written);
+            let repeats = repeats && !kernel.nest().is_some_and(finds_ties);
             let deadline = kernel.reads().map(|read| recipes[read].deadline).min().unwrap_or(end);
             kernel.reads().filter(in_arena).for_each(|read| recipes[read].products.push(written));
             let recipe = &mut recipes[written];
@@ -86,9 +89,19 @@ pub fn recipes(step: &Kernels, mut room: usize, target: Target) -> Recipes {
             recipe.deadline = recipe.deadline.min(if repeats { deadline } else { 0 });
         }
     }
-    // A sum that is made again may round otherwise, and would then miss its own maximum.
-    for kernel in step.kernels.iter().filter(|kernel| kernel.nest().is_some_and(finds_ties)) {
-        kernel.reads().for_each(|read| recipes[read].deadline = 0);
+    // A sum that is made again may round otherwise, and would then miss its own maximum. So a test
+    // of equality runs once, and nothing between it and the nearest sums is evicted.
+    let ties = step.kernels.iter().filter(|kernel| kernel.nest().is_some_and(finds_ties));
+    let mut pending: Vec<BufferId> = ties.flat_map(Kernel::reads).collect();
+    let mut seen = FxHashSet::default();
+    while let Some(buffer) = pending.pop() {
+        let recipe = &mut recipes[buffer];
+        recipe.deadline = 0;
+        let is_sum =
+            recipe.makers.iter().any(|&maker| step.kernels[maker].nest().is_some_and(sums));
+        if !is_sum && seen.insert(buffer) {
+            pending.extend(&recipe.ingredients);
+        }
     }
     Recipes { of: recipes, snapshots }
 }
@@ -101,4 +114,12 @@ fn finds_ties(nest: &Nest) -> bool {
     };
     let is_tie = |expr: &Expr| matches!(expr.kind, ExprKind::Compare(Compare::Eq, a, b) if varies(a) && varies(b));
     nest.body.iter().any(is_tie)
+}
+
+/// Whether its results depend on the order of its terms, which staging chooses.
+fn sums(nest: &Nest) -> bool {
+    let rounds = |store: &Store| {
+        matches!(store.mode, Mode::Reduce { kind: Reduction::Sum | Reduction::Product, .. })
+    };
+    nest.product.is_some() || nest.stores.iter().any(rounds)
 }
