@@ -106,11 +106,11 @@ pub fn recipes(step: &Kernels, mut room: usize, target: Target) -> Recipes {
     Recipes { of: recipes, snapshots }
 }
 
-/// Whether it compares floats for equality with something other than a constant.
+/// Whether it compares floats for equality with something other than a constant or a position.
 fn finds_ties(nest: &Nest) -> bool {
     let varies = |id: ExprId| {
         let side = &nest.body[id.index()];
-        side.dtype.is_float() && !matches!(side.kind, ExprKind::Const(_))
+        side.dtype.is_float() && !matches!(side.kind, ExprKind::Const(_) | ExprKind::Position(_))
     };
     let is_tie = |expr: &Expr| matches!(expr.kind, ExprKind::Compare(Compare::Eq, a, b) if varies(a) && varies(b));
     nest.body.iter().any(is_tie)
