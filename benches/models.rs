@@ -7,6 +7,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use graphc::plan::Plan;
 use graphc::{Builder, Emitter, Model, Named, Program, Result, Step, Warnings};
 use graphc_compiler::memory::Bytes;
 
@@ -17,7 +18,7 @@ struct Compiled {
     model: Model<'static>,
     step: Step<Named, Named>,
     compile_ms: f64,
-    arena: usize,
+    plan: Plan,
 }
 
 impl Compiled {
@@ -27,7 +28,11 @@ impl Compiled {
         let mut model = builder.build()?;
         let plan = model.compile(step, ())?;
         let compile_ms = start.elapsed().as_secs_f64() * 1e3;
-        Ok(Self { model, step, compile_ms, arena: plan.memory().arena_bytes })
+        Ok(Self { model, step, compile_ms, plan })
+    }
+
+    fn arena(&self) -> String {
+        Bytes(self.plan.memory().arena_bytes).to_string()
     }
 
     /// The median step of one round.
@@ -114,7 +119,7 @@ fn budgets() -> Result<()> {
         let mut free = Compiled::new(&workload(name), Model::builder())?;
         let mut capped = Compiled::new(&workload(name), Model::builder().budget(mebibytes << 20))?;
         let [without, with] = step_ms([&mut free, &mut capped])?;
-        let [before, after] = [free.arena, capped.arena].map(|bytes| Bytes(bytes).to_string());
+        let [before, after] = [free.arena(), capped.arena()];
         println!("{name:<10} {mebibytes:>3} MiB {before:>14} {after:>10} {:>21.2}", with / without);
     }
     Ok(())
@@ -180,11 +185,7 @@ fn main() -> Result<()> {
     for name in names.iter().filter(|name| is_wanted(name)) {
         let mut compiled = Compiled::new(&workload(name), Model::builder())?;
         let [ms] = step_ms([&mut compiled])?;
-        println!(
-            "{name:<14} {ms:>10.3} {:>13.0} {:>12}",
-            compiled.compile_ms,
-            Bytes(compiled.arena).to_string()
-        );
+        println!("{name:<14} {ms:>10.3} {:>13.0} {:>12}", compiled.compile_ms, compiled.arena());
     }
     let tables = [
         ("products", products as fn() -> Result<()>),
