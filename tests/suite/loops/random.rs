@@ -265,11 +265,13 @@ fn programs_with_scans_agree_with_their_unrolled_forms() {
     let asked = std::env::var("GRAPHC_TEST_SEEDS").map(|range| (range, usize::MAX));
     let (range, most_lines) = asked.unwrap_or(("0..60".into(), 44));
     let (start, end) = range.split_once("..").expect("START..END");
-    for seed in start.parse::<u64>().unwrap()..end.parse().unwrap() {
+    // It differentiates a custom gradient in a nested scan twice, which once went wrong.
+    const NESTED_FORMULA: u64 = 1053;
+    for seed in (start.parse().unwrap()..end.parse().unwrap()).chain([NESTED_FORMULA]) {
         let generator =
             Generator { rng: fastrand::Rng::with_seed(seed), names: 0, counts: String::new() };
         let texts = generator.program();
-        if texts[0].lines().count() > most_lines {
+        if texts[0].lines().count() > most_lines && seed != NESTED_FORMULA {
             continue;
         }
         let outcome = std::panic::catch_unwind(|| compare(seed, &texts));

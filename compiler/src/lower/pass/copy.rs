@@ -1,7 +1,7 @@
 //! Copies parts of the tape, with the derivatives that their nodes were given.
 
 use graphc_ir::Value;
-use graphc_ir::compose::{Tape, Term};
+use graphc_ir::compose::{Derivative, Tape, Term};
 use graphc_ir::graph::{Loop, Node, Operands};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -46,14 +46,19 @@ pub fn copy_node(tape: &Tape, value: Value, replaced: &FxHashMap<Value, Value>) 
     copy
 }
 
-/// Copies what `results` compute from `earliest` on, with some values replaced.
+/// Copies what a gradient's formula computes from `upstream` on, with some values replaced.
 pub fn instantiate<'t>(
     tape: &'t Tape,
     results: &[Value],
-    earliest: Value,
+    upstream: Value,
     mut replaced: FxHashMap<Value, Value>,
 ) -> Vec<Term<'t>> {
-    let values = reachable(results, earliest, |value| uses(tape, value));
+    // A formula in a reversed scan reaches its own function through the saved rounds. That function
+    // binds `upstream` itself, and so does not change with it.
+    let is_free = |value: &Value| !matches!(tape.derivative(*value), Some(Derivative::Traced { upstream: own, .. }) if own == upstream);
+    let values = reachable(results, upstream, |value| {
+        uses(tape, value).into_iter().filter(is_free).collect()
+    });
     let mut changed = replaced.keys().copied().collect();
     add_dependents(tape, &values, &mut changed);
     for value in values {
